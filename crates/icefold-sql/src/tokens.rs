@@ -1,0 +1,58 @@
+//! Splits SQL into tokens, with Spark's spellings in the forms that sqlparser takes.
+
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use crate::{IcefoldDialect, ParseError, quote_text};
+
+/// The tokens of `sql`. After `VERSION AS OF`, a string becomes a placeholder that holds it in single quotes.
+pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>, ParseError> {
+    let tokens = Tokenizer::new(&IcefoldDialect, sql).tokenize_with_location();
+    let mut tokens = tokens.map_err(|error| ParseError::at(error.location, error.message.to_lowercase()))?;
+    let places = Vec::from_iter((0..tokens.len()).filter(|&at| !matches!(tokens[at].token, Token::Whitespace(_))));
+    for window in places.windows(5) {
+        let is = |at: usize, expected: &str| is_word(&tokens[window[at]].token, expected);
+        let is_version = is(1, "VERSION") || is(1, "SYSTEM_VERSION");
+        if !(is(2, "AS") && is(3, "OF") && (is_version || is(1, "TIMESTAMP") || is(1, "SYSTEM_TIME"))) {
+            continue;
+        }
+        if is(0, "FOR") {
+            tokens[window[0]].token = Token::Whitespace(sqlparser::tokenizer::Whitespace::Space);
+        }
+        tokens[window[1]].token = Token::make_keyword(if is_version { "VERSION" } else { "TIMESTAMP" });
+        let name = match &tokens[window[4]].token {
+            Token::SingleQuotedString(name) if is_version => name,
+            Token::Word(word) if is_version && word.quote_style == Some('"') => &word.value,
+            _ => continue,
+        };
+        tokens[window[4]].token = Token::Placeholder(quote_text(name));
+    }
+    move_insert_columns(&mut tokens);
+    Ok(tokens)
+}
+
+fn is_word(token: &Token, expected: &str) -> bool {
+    matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected))
+}
+
+/// Turns `INSERT ... PARTITION (...) (columns)` into `INSERT ... (columns) PARTITION (...)`.
+fn move_insert_columns(tokens: &mut [TokenWithSpan]) -> Option<()> {
+    let next = |from: usize| (from..tokens.len()).find(|&at| !matches!(tokens[at].token, Token::Whitespace(_)));
+    let closing = |open: usize| {
+        let mut depth = 0;
+        (open..tokens.len()).find(|&at| {
+            depth += i32::from(tokens[at].token == Token::LParen) - i32::from(tokens[at].token == Token::RParen);
+            depth == 0
+        })
+    };
+    let open = tokens.iter().position(|token| token.token == Token::LParen)?;
+    let clause = tokens[..open].iter().rposition(|token| !matches!(token.token, Token::Whitespace(_)))?;
+    let columns = next(closing(open)? + 1).filter(|&at| tokens[at].token == Token::LParen)?;
+    let (end, after_first) = (closing(columns)?, next(next(columns + 1)? + 1)?);
+    if is_word(&tokens[next(0)?].token, "INSERT")
+        && is_word(&tokens[clause].token, "PARTITION")
+        && matches!(tokens[after_first].token, Token::Comma | Token::RParen)
+    {
+        tokens[clause..=end].rotate_left(columns - clause);
+    }
+    Some(())
+}
