@@ -1,0 +1,185 @@
+//! Avro files: a header, then compressed blocks of records.
+
+use std::io::{Read, Write};
+
+use bytes::Bytes;
+
+use super::{Decoder, Encoder, Schema};
+use crate::{Error, Result, bail, error};
+
+const MAGIC: &[u8] = b"Obj\x01";
+const BLOCK_BYTES: usize = 256 << 10;
+/// Writers use blocks of well under a megabyte.
+const MAX_BLOCK_BYTES: u64 = 1 << 30;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Codec {
+    Null,
+    Deflate,
+    Snappy,
+    Zstandard,
+}
+
+impl Codec {
+    const NAMES: [(Self, &str); 4] =
+        [(Self::Null, "null"), (Self::Deflate, "deflate"), (Self::Snappy, "snappy"), (Self::Zstandard, "zstandard")];
+
+    fn compress(self, block: &[u8]) -> std::io::Result<Vec<u8>> {
+        match self {
+            Self::Null => Ok(block.to_vec()),
+            Self::Deflate => {
+                let mut encoder = flate2::write::DeflateEncoder::new(Vec::new(), flate2::Compression::new(3));
+                encoder.write_all(block)?;
+                encoder.finish()
+            }
+            Self::Snappy => {
+                let checksum = crc32fast::hash(block).to_be_bytes();
+                Ok([&snap::raw::Encoder::new().compress_vec(block)?[..], &checksum].concat())
+            }
+            Self::Zstandard => zstd::bulk::compress(block, 1),
+        }
+    }
+
+    fn decompress(self, block: &[u8], out: &mut Vec<u8>) -> Option<()> {
+        out.clear();
+        match self {
+            Self::Null => out.extend_from_slice(block),
+            Self::Deflate => {
+                flate2::bufread::DeflateDecoder::new(block).take(MAX_BLOCK_BYTES).read_to_end(out).ok()?;
+            }
+            Self::Snappy => {
+                let (block, checksum) = block.split_last_chunk()?;
+                *out = snap::raw::Decoder::new().decompress_vec(block).ok()?;
+                (crc32fast::hash(out) == u32::from_be_bytes(*checksum)).then_some(())?;
+            }
+            Self::Zstandard => {
+                zstd::Decoder::with_buffer(block).ok()?.take(MAX_BLOCK_BYTES).read_to_end(out).ok()?;
+            }
+        }
+        Some(())
+    }
+}
+
+/// A file whose header has been read.
+pub(crate) struct Container<'a> {
+    schema: Schema,
+    codec: Codec,
+    marker: &'a [u8],
+    blocks: Decoder<'a>,
+}
+
+impl<'a> Container<'a> {
+    pub(crate) fn open(bytes: &'a [u8]) -> Result<Self> {
+        let mut blocks = Decoder::new(bytes.strip_prefix(MAGIC).ok_or_else(|| error!(Corrupt, "it is no Avro file"))?);
+        let (mut schema, mut codec): (&[u8], &[u8]) = (b"", b"null");
+        let header = blocks.blocks(|entry| {
+            match (entry.bytes()?, entry.bytes()?) {
+                (b"avro.schema", value) => schema = value,
+                (b"avro.codec", value) => codec = value,
+                _ => {}
+            }
+            Some(())
+        });
+        let marker = header.and_then(|()| blocks.fixed(16)).ok_or_else(damaged)?;
+        let Some(&(codec, _)) = Codec::NAMES.iter().find(|(_, name)| name.as_bytes() == codec) else {
+            bail!(Unsupported, "the Avro codec {} is not supported", String::from_utf8_lossy(codec));
+        };
+        Ok(Self { schema: Schema::parse(schema)?, codec, marker, blocks })
+    }
+
+    /// Calls `record` for each record, which it must read whole.
+    pub(crate) fn for_each(mut self, mut record: impl FnMut(&mut Decoder<'_>, &Schema) -> Option<()>) -> Result<()> {
+        let mut block = Vec::new();
+        while self.blocks.remaining() > 0 {
+            let mut read_block = || {
+                let count = self.blocks.long()?;
+                self.codec.decompress(self.blocks.bytes()?, &mut block)?;
+                (self.blocks.fixed(16)? == self.marker && count <= block.len() as i64).then_some(())?;
+                let mut decoder = Decoder::new(&block);
+                (0..count).try_for_each(|_| record(&mut decoder, &self.schema))?;
+                (decoder.remaining() == 0).then_some(())
+            };
+            read_block().ok_or_else(damaged)?;
+        }
+        Ok(())
+    }
+}
+
+fn damaged() -> Error {
+    error!(Corrupt, "it is damaged or cut short")
+}
+
+/// Builds a file in memory.
+pub(crate) struct ContainerWriter {
+    file: Encoder,
+    block: Encoder,
+    records: i64,
+    codec: Codec,
+    marker: [u8; 16],
+}
+
+impl ContainerWriter {
+    pub(crate) fn new(schema: &serde_json::Value, codec: Codec, metadata: &[(&str, String)]) -> Self {
+        let codec_name = Codec::NAMES.iter().find(|entry| entry.0 == codec).map_or("null", |entry| entry.1);
+        let own = [("avro.schema", schema.to_string()), ("avro.codec", codec_name.into())];
+        let (mut file, marker) = (Encoder::default(), rand::random::<[u8; 16]>());
+        file.fixed(MAGIC);
+        file.array(own.iter().chain(metadata), |file, (key, value)| {
+            file.bytes(key);
+            file.bytes(value);
+        });
+        file.fixed(&marker);
+        Self { file, block: Encoder::default(), records: 0, codec, marker }
+    }
+
+    pub(crate) fn append(&mut self, record: impl FnOnce(&mut Encoder)) -> Result<()> {
+        record(&mut self.block);
+        self.records += 1;
+        if self.block.written.len() >= BLOCK_BYTES { self.end_block() } else { Ok(()) }
+    }
+
+    /// The size so far, without the open block.
+    pub(crate) fn size(&self) -> usize {
+        self.file.written.len()
+    }
+
+    pub(crate) fn finish(mut self) -> Result<Bytes> {
+        self.end_block()?;
+        Ok(self.file.written.into())
+    }
+
+    fn end_block(&mut self) -> Result<()> {
+        if self.records > 0 {
+            let block = self.codec.compress(&self.block.written).map_err(|cause| error!(Internal, "{cause}"))?;
+            self.file.long(std::mem::take(&mut self.records));
+            self.file.bytes(block);
+            self.file.fixed(&self.marker);
+            self.block.written.clear();
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(bytes: &[u8]) -> Result<Vec<i64>> {
+        let mut numbers = Vec::new();
+        Container::open(bytes)?.for_each(|decoder, _| decoder.long().map(|number| numbers.push(number)))?;
+        Ok(numbers)
+    }
+
+    #[test]
+    fn every_codec_round_trips_and_a_cut_block_is_an_error() {
+        let numbers = [0, -1, 64, i64::MIN, i64::MAX];
+        for (codec, _) in Codec::NAMES {
+            let mut writer = ContainerWriter::new(&"long".into(), codec, &[]);
+            let header = writer.size();
+            numbers.iter().for_each(|&number| writer.append(|encoder| encoder.long(number)).unwrap());
+            let bytes = writer.finish().unwrap();
+            assert_eq!(read(&bytes).unwrap(), numbers);
+            assert!((0..bytes.len()).filter(|&end| end != header).all(|end| read(&bytes[..end]).is_err()));
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! A writer's schema, reduced to what decoding needs.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::Value as Json;
+
+use crate::{Result, error};
+
+#[derive(Debug, Clone)]
+pub(crate) enum Schema {
+    Null,
+    Boolean,
+    /// Also int and enum, which are written alike.
+    Long,
+    Float,
+    Double,
+    /// Also string.
+    Bytes,
+    Fixed(usize),
+    Union(Arc<[Schema]>),
+    Array(Arc<Schema>),
+    Map(Arc<Schema>),
+    Record(Arc<[Field]>),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Field {
+    /// The Iceberg field id, or -1.
+    pub(crate) id: i32,
+    pub(crate) schema: Schema,
+}
+
+impl Schema {
+    pub(crate) fn parse(text: &[u8]) -> Result<Self> {
+        let json = serde_json::from_slice(text).ok();
+        json.and_then(|json| Self::from_json(&json, &mut HashMap::new()))
+            .ok_or_else(|| error!(Corrupt, "its Avro schema cannot be read"))
+    }
+
+    fn from_json(json: &Json, named: &mut HashMap<String, Schema>) -> Option<Self> {
+        let short = |name: &str| name.rsplit('.').next().map(str::to_owned);
+        let schema = match json {
+            Json::String(name) => match name.as_str() {
+                "null" => Self::Null,
+                "boolean" => Self::Boolean,
+                "int" | "long" => Self::Long,
+                "float" => Self::Float,
+                "double" => Self::Double,
+                "bytes" | "string" => Self::Bytes,
+                name => named.get(&short(name)?)?.clone(),
+            },
+            Json::Array(branches) => {
+                Self::Union(branches.iter().map(|branch| Self::from_json(branch, named)).collect::<Option<_>>()?)
+            }
+            _ => match json.get("type")?.as_str() {
+                Some("enum") => Self::Long,
+                Some("fixed") => Self::Fixed(json["size"].as_u64()?.try_into().ok()?),
+                Some("array") => Self::Array(Self::from_json(&json["items"], named)?.into()),
+                Some("map") => Self::Map(Self::from_json(&json["values"], named)?.into()),
+                Some("record") => {
+                    let field = |field: &Json| {
+                        let id = field["field-id"].as_i64().map_or(-1, |id| id as i32);
+                        Some(Field { id, schema: Self::from_json(&field["type"], named)? })
+                    };
+                    Self::Record(json["fields"].as_array()?.iter().map(field).collect::<Option<_>>()?)
+                }
+                _ => Self::from_json(&json["type"], named)?,
+            },
+        };
+        if let Some(name) = json["name"].as_str() {
+            named.insert(short(name)?, schema.clone());
+        }
+        Some(schema)
+    }
+}

@@ -1,0 +1,238 @@
+//! Catalogs: where a table's current metadata file is recorded, and swapped atomically.
+
+mod open;
+mod rest;
+mod sql;
+
+use std::fmt::{self, Debug};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use iceberg::{TableRequirement, TableUpdate};
+pub use open::open;
+use parking_lot::Mutex;
+pub use sql::SqlCatalog;
+
+use crate::properties::Properties;
+use crate::storage::{NewFiles, Stores};
+use crate::{Error, Result, Table, error, names};
+
+/// A table's name within a catalog.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TableName {
+    /// The namespace, with its levels joined by dots.
+    pub namespace: String,
+    /// The table.
+    pub name: String,
+}
+
+impl TableName {
+    /// Makes a name.
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.namespace, self.name)
+    }
+}
+
+/// A catalog of Iceberg tables.
+///
+/// Two methods are enough to query, insert into and optimize its tables. The rest serve SHOW, CREATE and DROP, and
+/// let names match whatever their case.
+#[async_trait]
+pub trait Catalog: Debug + Send + Sync {
+    /// Where the table's current metadata file is, or `None` if there is no such table.
+    async fn metadata_location(&self, table: &TableName) -> Result<Option<String>>;
+
+    /// Makes `commit` current, atomically, unless the table has changed since [`Commit::base_location`].
+    ///
+    /// Icefold deletes the commit's files only after an answer that rules out its having landed, so give
+    /// [`CommitOutcome::Rejected`] only when that is certain. An `Err` counts as not knowing.
+    async fn commit(&self, commit: &Commit) -> Result<CommitOutcome>;
+
+    /// Every namespace.
+    async fn namespaces(&self) -> Result<Vec<String>> {
+        Err(unsupported("list namespaces"))
+    }
+
+    /// The names of the tables in a namespace.
+    async fn tables(&self, _namespace: &str) -> Result<Vec<String>> {
+        Err(unsupported("list tables"))
+    }
+
+    /// Creates a namespace, or returns false if it exists.
+    async fn create_namespace(&self, _namespace: &str) -> Result<bool> {
+        Err(unsupported("create namespaces"))
+    }
+
+    /// Removes an empty namespace.
+    async fn drop_namespace(&self, _namespace: &str) -> Result<()> {
+        Err(unsupported("drop namespaces"))
+    }
+
+    /// Where a new table's files go, unless the statement says.
+    async fn new_table_location(&self, _table: &TableName) -> Result<String> {
+        Err(unsupported("choose a new table's location"))
+    }
+
+    /// Enters a table whose metadata file exists, or returns false if the name is taken.
+    async fn register_table(&self, _table: &TableName, _metadata_location: &str) -> Result<bool> {
+        Err(unsupported("register tables"))
+    }
+
+    /// Forgets a table, without touching its files, or returns false if there is none.
+    async fn drop_table(&self, _table: &TableName) -> Result<bool> {
+        Err(unsupported("drop tables"))
+    }
+
+    /// The namespace's own spelling, if there is one that differs at most in case.
+    #[doc(hidden)]
+    async fn find_namespace(&self, namespace: &str) -> Result<Option<String>> {
+        names::find(namespace, self.namespaces().await?, String::as_str)
+    }
+
+    /// All that the catalog says of a table in one answer.
+    #[doc(hidden)]
+    async fn describe(&self, table: &TableName) -> Result<Option<Described>> {
+        Ok(self.metadata_location(table).await?.map(|location| Described { location, metadata: None, stores: None }))
+    }
+
+    /// The table as the catalog would create it, if the catalog has a say, so that rows can be written first.
+    #[doc(hidden)]
+    async fn stage(&self, _draft: &Table) -> Result<Option<Described>> {
+        Ok(None)
+    }
+
+    /// Whether the catalog reads metadata files itself.
+    #[doc(hidden)]
+    fn reads_metadata(&self) -> bool {
+        false
+    }
+
+    /// Whether [`Self::report`] does anything.
+    #[doc(hidden)]
+    fn takes_reports(&self) -> bool {
+        false
+    }
+
+    /// Passes on a scan or commit report, if it can.
+    #[doc(hidden)]
+    async fn report(&self, _table: &TableName, _report: &serde_json::Value) {}
+}
+
+/// A table as its catalog gives it.
+#[derive(Debug)]
+pub struct Described {
+    /// Its metadata file.
+    pub location: String,
+    pub(crate) metadata: Option<serde_json::Value>,
+    /// Set if the catalog knows better how to reach the table's files.
+    pub(crate) stores: Option<Arc<Stores>>,
+}
+
+fn unsupported(action: &str) -> Error {
+    error!(Unsupported, "this catalog cannot {action}")
+}
+
+/// What a catalog did with a commit.
+#[derive(Debug)]
+#[must_use]
+#[non_exhaustive]
+pub enum CommitOutcome {
+    /// It landed.
+    Committed,
+    /// It did not land, because another commit came first. Icefold builds it again on the new version.
+    LostRace,
+    /// It certainly did not land, and trying again would not help.
+    Rejected(Error),
+}
+
+/// One atomic change to a table.
+///
+/// A catalog that stores a pointer calls [`Self::write_metadata`] and swaps the pointer. One that applies changes
+/// itself, as a REST catalog does, sends [`Self::requirements`] and [`Self::updates`].
+#[derive(Debug)]
+pub struct Commit {
+    base: Table,
+    requirements: Vec<TableRequirement>,
+    updates: Vec<TableUpdate>,
+    pub(crate) files: NewFiles,
+    /// Metadata files that the new one's log no longer names, if its properties ask for them to be deleted.
+    pub(crate) evicted: Mutex<Vec<String>>,
+    has_written_metadata: AtomicBool,
+}
+
+impl Commit {
+    pub(crate) fn new(base: &Table, requirements: Vec<TableRequirement>, updates: Vec<TableUpdate>) -> Self {
+        Self {
+            base: base.clone(),
+            requirements,
+            updates,
+            files: NewFiles::new(base.storage()),
+            evicted: Mutex::default(),
+            has_written_metadata: false.into(),
+        }
+    }
+
+    pub(crate) fn has_written_metadata(&self) -> bool {
+        self.has_written_metadata.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn base(&self) -> &Table {
+        &self.base
+    }
+
+    /// The table.
+    pub fn table(&self) -> &TableName {
+        self.base.name()
+    }
+
+    /// The metadata file that the change was built on, or `None` if it creates the table.
+    pub fn base_location(&self) -> Option<&str> {
+        self.base.metadata_location()
+    }
+
+    /// What must still hold.
+    pub fn requirements(&self) -> &[TableRequirement] {
+        &self.requirements
+    }
+
+    /// The change.
+    pub fn updates(&self) -> &[TableUpdate] {
+        &self.updates
+    }
+
+    /// Writes and syncs the table's next metadata file, and returns its location.
+    pub async fn write_metadata(&self) -> Result<String> {
+        self.has_written_metadata.store(true, Ordering::Relaxed);
+        let (next, evicted) = self.base.metadata_file().updated(self.base_location(), &self.updates)?;
+        let gzip = self.base.properties().metadata_is_zipped()?;
+        let version = self.base_location().map_or(0, |location| version_of(location).map_or(0, |version| version + 1));
+        let name = format!("{version:05}-{}{}.metadata.json", uuid::Uuid::new_v4(), if gzip { ".gz" } else { "" });
+        let location = self.base.metadata_path(&name);
+        self.files.put(&location, next.to_bytes(gzip)?.into()).await?;
+        self.files.sync().await?;
+        let is_on = |key, default| Properties(next.metadata.properties()).flag(key, default).unwrap_or(false);
+        if is_on("write.metadata.delete-after-commit.enabled", false) && is_on("gc.enabled", true) {
+            *self.evicted.lock() = evicted;
+        }
+        Ok(location)
+    }
+}
+
+impl Properties<'_> {
+    pub(crate) fn metadata_is_zipped(&self) -> Result<bool> {
+        self.choice("write.metadata.compression-codec", &[("none", false), ("gzip", true)])
+    }
+}
+
+/// The number in `00003-<uuid>.metadata.json` or `v3.metadata.json`.
+fn version_of(location: &str) -> Option<u64> {
+    let name = location.rsplit('/').next()?;
+    name.trim_start_matches('v').split(['-', '.']).next()?.parse::<u32>().ok().map(u64::from)
+}

@@ -1,0 +1,51 @@
+//! Makes a catalog from the properties that PyIceberg and Java use.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::Catalog;
+use super::rest::RestCatalog;
+use super::sql::SqlCatalog;
+use crate::config::Config;
+use crate::{Result, bail};
+
+/// The catalog that `properties` describe. Nothing is contacted yet. Errors never repeat the uri, which may hold a password.
+pub fn open(name: &str, properties: &HashMap<String, String>) -> Result<Arc<dyn Catalog>> {
+    let config = Config(properties.clone());
+    let (uri, warehouse) = (config.get(&["uri"]).unwrap_or_default(), config.get(&["warehouse"]));
+    let scheme = uri.trim_start_matches("jdbc:").split([':', '+']).next().unwrap_or_default().to_lowercase();
+    let implementation = config.get(&["catalog-impl", "py-catalog-impl"]).and_then(|class| class.rsplit('.').next());
+    let kind = config.get(&["type"]).or(implementation).map(|kind| kind.to_lowercase().replace("catalog", ""));
+    let kind = kind.as_deref().unwrap_or(match scheme.as_str() {
+        "http" | "https" => "rest",
+        "thrift" => "hive",
+        _ => "sql",
+    });
+    let file = uri.strip_prefix("jdbc:sqlite:").or_else(|| Some(uri.split_once(":///")?.1)).unwrap_or_default();
+    // What follows is settings for the driver.
+    let file = file.split_once('?').map_or(file, |parts| parts.0);
+    let opened: Result<Arc<dyn Catalog>> = match (kind, scheme.as_str()) {
+        ("rest", _) => RestCatalog::new(name, config.clone()).map(|catalog| Arc::new(catalog) as _),
+        ("sql" | "jdbc", "postgresql" | "postgres") => {
+            SqlCatalog::postgres(name, uri, &config).map(|c| Arc::new(c) as _)
+        }
+        ("sql" | "jdbc", "sqlite") if !["", ":memory:"].contains(&file) => {
+            SqlCatalog::sqlite(name, file.as_ref(), warehouse).map(|catalog| Arc::new(catalog) as _)
+        }
+        ("sql" | "jdbc", "mysql" | "mariadb" | "oracle" | "mssql" | "sqlserver") => {
+            bail!(Unsupported, "catalog {name} is on {scheme}, and SQL catalogs are supported on PostgreSQL and SQLite")
+        }
+        ("sql" | "jdbc", _) => {
+            bail!(
+                Invalid,
+                "catalog {name} needs a uri such as https://host, postgresql://host/database or sqlite:///catalog.db"
+            )
+        }
+        ("glue", _) => bail!(
+            Unsupported,
+            "catalog {name} is a glue catalog, which is not supported; use Glue's REST endpoint, with the type rest and rest.sigv4-enabled"
+        ),
+        _ => bail!(Unsupported, "catalog {name} is a {kind} catalog, and only rest and sql catalogs are supported"),
+    };
+    opened.map_err(|cause| cause.context(format_args!("catalog {name}")))
+}

@@ -1,0 +1,208 @@
+//! Sends requests to a REST catalog, and tells one that never arrived from one whose answer was lost.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use reqwest::{Method, Request};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+
+use super::auth::Auth;
+use crate::config::Config;
+use crate::http::root_cause;
+use crate::storage::Stores;
+use crate::{Error, ErrorKind, Result, error};
+
+/// A catalog that has said how it is configured.
+pub(super) struct Client {
+    pub(super) config: Config,
+    pub(super) stores: Arc<Stores>,
+    /// Up to and with the prefix.
+    base: String,
+    headers: HeaderMap,
+    http: reqwest::Client,
+    auth: Auth,
+}
+
+pub(super) struct Answer {
+    pub(super) status: u16,
+    pub(super) body: Bytes,
+    token: Option<String>,
+}
+
+/// A request without an answer.
+pub(super) struct Lost {
+    pub(super) error: Error,
+    pub(super) may_have_arrived: bool,
+}
+
+impl From<Error> for Lost {
+    fn from(error: Error) -> Self {
+        Self { error, may_have_arrived: false }
+    }
+}
+
+impl From<Lost> for Error {
+    fn from(lost: Lost) -> Self {
+        lost.error
+    }
+}
+
+/// One part of a path or query, which cannot be taken for several.
+pub(super) fn escape(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
+/// Sends `request`, again and again while that is safe and may help.
+pub(super) async fn exchange(http: &reqwest::Client, request: Request, is_repeatable: bool) -> Result<Answer, Lost> {
+    let (server, mut tries) = (request.url().origin().ascii_serialization(), 0);
+    loop {
+        let copy = request.try_clone().ok_or_else(|| error!(Internal, "a request cannot be repeated"))?;
+        let answer = async {
+            let response = http.execute(copy).await?;
+            let wait =
+                response.headers().get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse::<u64>().ok());
+            Ok::<_, reqwest::Error>((response.status().as_u16(), wait, response.bytes().await?))
+        };
+        tries += 1;
+        let mut wait = Duration::from_millis(100 << tries).mul_f64(0.5 + rand::random::<f64>() / 2.0);
+        match answer.await {
+            Ok((status, asked, _))
+                if tries < 6 && (status == 429 || (is_repeatable && [408, 500, 502, 503, 504].contains(&status))) =>
+            {
+                wait = wait.max(Duration::from_secs(asked.unwrap_or(0).min(30)));
+            }
+            Ok((status, _, body)) => return Ok(Answer { status, body, token: None }),
+            Err(cause) if (cause.is_connect() || is_repeatable) && tries < if cause.is_timeout() { 2 } else { 4 } => {}
+            Err(cause) => {
+                let (may_have_arrived, reason) = (!cause.is_connect(), root_cause(&cause.without_url()));
+                let hint = if reason.contains("UnknownIssuer") {
+                    "; name its authority's certificate in ssl.cabundle"
+                } else {
+                    ""
+                };
+                let verb = if may_have_arrived { "no answer from" } else { "cannot reach" };
+                return Err(Lost { error: error!(Catalog, "{verb} {server}: {reason}{hint}"), may_have_arrived });
+            }
+        }
+        tokio::time::sleep(wait).await;
+    }
+}
+
+impl Answer {
+    /// What the server said went wrong.
+    pub(super) fn reason(&self) -> String {
+        let json: Json = serde_json::from_slice(&self.body).unwrap_or_default();
+        let texts = [&json["error"]["message"], &json["error_description"], &json["message"], &json["error"]];
+        let text = texts.into_iter().find_map(Json::as_str).map(|text| format!(": {text}"));
+        format!("HTTP {}{}", self.status, text.unwrap_or_default())
+    }
+}
+
+impl Client {
+    /// Asks the catalog for its configuration, which lies both under and over the user's.
+    pub(super) async fn connect(own: &Config) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Configuration {
+            #[serde(default)]
+            defaults: Config,
+            #[serde(default)]
+            overrides: Config,
+        }
+        let first = Self::new(own.clone(), "", crate::http::client(own, "rest", 1)?)?;
+        let query = own.get(&["warehouse"]).map(|name| format!("?warehouse={}", escape(name))).unwrap_or_default();
+        let given: Configuration = first.parse(&first.send(Method::GET, &format!("config{query}"), None).await?)?;
+        let config = given.defaults.with(own).with(&given.overrides);
+        let prefix = config.get(&["prefix"]).map(|prefix| format!("{}/", prefix.trim_matches('/'))).unwrap_or_default();
+        let client = Self::new(config, &prefix, first.http.clone())?;
+        // The token that served so far still does.
+        let is_same = |key: &&str| client.config.get(&[key]) == own.get(&[key]);
+        let keeps_auth = ["token", "credential", "rest.sigv4-enabled", "rest.signing-name"].iter().all(is_same);
+        Ok(if keeps_auth { Self { auth: first.auth, ..client } } else { client })
+    }
+
+    fn new(config: Config, prefix: &str, http: reqwest::Client) -> Result<Self> {
+        let uri = config.get(&["uri"]).unwrap_or_default().trim_end_matches('/');
+        let mut headers = HeaderMap::new();
+        headers.insert("x-iceberg-access-delegation", HeaderValue::from_static("vended-credentials"));
+        for (name, value) in config.0.iter().filter_map(|(key, value)| Some((key.strip_prefix("header.")?, value))) {
+            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+            let (name, value) = header.ok_or_else(|| error!(Invalid, "header.{name} is not a valid HTTP header"))?;
+            headers.insert(name, value);
+        }
+        headers.remove(CONTENT_TYPE);
+        let (base, auth) = (format!("{uri}/v1/{prefix}"), Auth::new(&config, uri, &headers)?);
+        Ok(Self { stores: Arc::new(Stores::new(&config.0)), base, headers, http, auth, config })
+    }
+
+    /// A namespace, as one part of a path or query.
+    pub(super) fn spell(&self, levels: &[String]) -> String {
+        let separator = self.config.get(&["namespace-separator"]).unwrap_or("%1F");
+        Vec::from_iter(levels.iter().map(|level| escape(level))).join(separator)
+    }
+
+    /// Only a GET is ever sent again once it may have had an effect.
+    pub(super) async fn send(&self, method: Method, path: &str, body: Option<&Json>) -> Result<Answer, Lost> {
+        let mut may_renew = true;
+        loop {
+            let mut request =
+                self.http.request(method.clone(), format!("{}{path}", self.base)).headers(self.headers.clone());
+            if let Some(body) = body {
+                request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
+            }
+            let (request, token) = self.auth.authorize(&self.http, request).await?;
+            let answer = exchange(&self.http, request, method == Method::GET).await?;
+            if !([401, 419].contains(&answer.status)
+                && std::mem::take(&mut may_renew)
+                && self.auth.forget(token.as_deref()).await)
+            {
+                return Ok(Answer { token, ..answer });
+            }
+        }
+    }
+
+    /// The error that an answer is, if it is one.
+    pub(super) fn check(&self, answer: &Answer) -> Result<()> {
+        let reason = || self.config.scrub(&answer.reason(), answer.token.as_deref().as_slice());
+        let (kind, what) = match answer.status {
+            200..=299 => return Ok(()),
+            300..=399 => (ErrorKind::Catalog, "has moved; give its new address as the uri"),
+            401 | 419 => (ErrorKind::Denied, "does not accept the credentials"),
+            403 => (ErrorKind::Denied, "does not allow this"),
+            404 => (ErrorKind::NotFound, "has no such thing"),
+            405 | 406 | 501 => (ErrorKind::Unsupported, "cannot do this"),
+            400..=499 => (ErrorKind::Catalog, "refused the request"),
+            _ => (ErrorKind::Catalog, "failed"),
+        };
+        Err(Error::new(kind, format!("the server {what} ({})", reason())))
+    }
+
+    pub(super) fn parse<T: DeserializeOwned>(&self, answer: &Answer) -> Result<T> {
+        self.check(answer)?;
+        let invalid = |_| error!(Catalog, "the server's answer is not that of an Iceberg REST catalog; check the uri");
+        serde_json::from_slice(&answer.body).map_err(invalid)
+    }
+
+    /// The elements of the array `field`, from every page.
+    pub(super) async fn list<T: DeserializeOwned>(&self, path: &str, query: &str, field: &str) -> Result<Vec<T>> {
+        let size =
+            self.config.get(&["rest-page-size"]).map(|size| format!("&pageSize={}", escape(size))).unwrap_or_default();
+        let (mut all, mut page, mut seen) = (Vec::new(), String::new(), std::collections::HashSet::new());
+        while seen.insert(page.clone()) {
+            let path = format!("{path}?{query}pageToken={}{size}", escape(&page));
+            let mut json: Json = self.parse(&self.send(Method::GET, &path, None).await?)?;
+            let items = json.get_mut(field).map(Json::take).unwrap_or_default();
+            let items = Option::<Vec<T>>::deserialize(items)
+                .map_err(|cause| error!(Catalog, "cannot read a listing: {cause}"))?;
+            all.extend(items.unwrap_or_default());
+            match json["next-page-token"].as_str().filter(|next| !next.is_empty()) {
+                Some(next) => page = next.into(),
+                None => return Ok(all),
+            }
+        }
+        Err(error!(Catalog, "the server's listing goes round in a circle"))
+    }
+}

@@ -1,0 +1,239 @@
+//! The databases that a SQL catalog can be in, behind the few things that it asks of them.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
+use sqlx::{Connection, PgConnection, PgPool, Row, SqlitePool};
+use tokio::sync::OnceCell;
+
+use crate::config::Config;
+use crate::{Error, ErrorKind, Result, bail, error};
+
+const CREATE_TABLES: &str = "
+    CREATE TABLE IF NOT EXISTS iceberg_tables (
+        catalog_name VARCHAR(255) NOT NULL, table_namespace VARCHAR(255) NOT NULL, table_name VARCHAR(255) NOT NULL,
+        metadata_location VARCHAR(1000), previous_metadata_location VARCHAR(1000), iceberg_type VARCHAR(5),
+        PRIMARY KEY (catalog_name, table_namespace, table_name));
+    CREATE TABLE IF NOT EXISTS iceberg_namespace_properties (
+        catalog_name VARCHAR(255) NOT NULL, namespace VARCHAR(255) NOT NULL,
+        property_key VARCHAR(255) NOT NULL, property_value VARCHAR(1000),
+        PRIMARY KEY (catalog_name, namespace, property_key));";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(super) enum Database {
+    /// The file is made at the first write.
+    Sqlite(PathBuf, OnceCell<SqlitePool>),
+    Postgres(Box<PgConnectOptions>, OnceCell<PgPool>),
+}
+
+/// Why a change was not seen to land.
+pub(super) enum Failed {
+    /// It did not, and may if tried again.
+    Busy(Error),
+    /// It did not.
+    Refused(Error),
+    /// It may have.
+    Unknown(Error),
+}
+
+impl From<Failed> for Error {
+    fn from((Failed::Busy(error) | Failed::Refused(error) | Failed::Unknown(error)): Failed) -> Self {
+        error
+    }
+}
+
+macro_rules! bound {
+    ($sql:expr, $values:expr) => {
+        $values.iter().fold(sqlx::query($sql), |query, value| query.bind(value.to_string()))
+    };
+}
+
+/// One column of some rows, leaving out views. The first version of the layout has no column for the type.
+macro_rules! texts {
+    ($rows:expr, $column:expr) => {
+        $rows
+            .iter()
+            .filter(|row| !matches!(row.try_get("iceberg_type"), Ok(Some("VIEW"))))
+            .filter_map(|row| row.try_get::<Option<String>, _>($column).transpose())
+            .collect::<Result<Vec<_>, _>>()
+    };
+}
+
+impl Database {
+    /// Takes the URIs of SQLAlchemy and of JDBC.
+    pub(super) fn postgres(uri: &str, config: &Config) -> Result<Self> {
+        let invalid = || error!(Invalid, "its uri must be like postgresql://user:password@host:5432/database");
+        let (_, rest) = uri.split_once("://").ok_or_else(invalid)?;
+        // As in SQLAlchemy, a password may hold any character but `@`, and so is taken out before the rest is parsed.
+        let is_user = |parts: &(&str, &str)| {
+            !uri.starts_with("jdbc:") && !parts.0.split(':').take(1).any(|user| user.contains('/'))
+        };
+        let (login, rest) = rest.rsplit_once('@').filter(is_user).unwrap_or(("", rest));
+        let url = url::Url::parse(&format!("postgresql://{rest}")).map_err(|_| invalid())?;
+        let mut options = PgConnectOptions::from_str(url.as_str()).map_err(|_| invalid())?;
+        let decoded = |text: &str| {
+            let pair = format!("k={}", text.replace('+', "%2B").replace('&', "%26"));
+            form_urlencoded::parse(pair.as_bytes()).map(|pair| pair.1.into_owned()).find(|text| !text.is_empty())
+        };
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        options = decoded(user).iter().fold(options, |options, user| options.username(user));
+        options = decoded(password).iter().fold(options, |options, password| options.password(password));
+        if let Some((_, schema)) = url.query_pairs().find(|pair| pair.0 == "currentSchema") {
+            options = options.options([("search_path", schema)]);
+        }
+        options = config.get(&["jdbc.user"]).into_iter().fold(options, PgConnectOptions::username);
+        options = config.get(&["jdbc.password"]).into_iter().fold(options, PgConnectOptions::password);
+        Ok(Self::Postgres(Box::new(options.application_name("icefold")), OnceCell::new()))
+    }
+
+    async fn sqlite<'a>(&self, file: &Path, pool: &'a OnceCell<SqlitePool>) -> Result<&'a SqlitePool> {
+        let connect = || async {
+            if let Some(folder) = file.parent() {
+                let made = tokio::fs::create_dir_all(folder).await;
+                made.map_err(|cause| error!(Storage, "cannot make the folder {}: {cause}", folder.display()))?;
+            }
+            let options = SqliteConnectOptions::new().filename(file).create_if_missing(true);
+            let pool = SqlitePoolOptions::new().max_connections(2).test_before_acquire(false);
+            let pool =
+                pool.connect_with(options.busy_timeout(Duration::from_secs(30))).await.map_err(|e| self.failed(e))?;
+            sqlx::raw_sql(CREATE_TABLES).execute(&pool).await.map_err(|cause| self.failed(cause))?;
+            Ok(pool)
+        };
+        pool.get_or_try_init(connect).await
+    }
+
+    async fn server<'a>(&self, options: &PgConnectOptions, pool: &'a OnceCell<PgPool>) -> Result<&'a PgPool> {
+        let connect = || async {
+            // A pool would keep trying, and then report only that it timed out.
+            let first = within(CONNECT_TIMEOUT, PgConnection::connect_with(options)).await;
+            let mut first = first.map_err(|cause| self.failed(cause))?;
+            let missing = "SELECT 1 WHERE to_regclass('iceberg_tables') IS NULL OR to_regclass('iceberg_namespace_properties') IS NULL";
+            let is_missing = within(STATEMENT_TIMEOUT, sqlx::query(missing).fetch_optional(&mut first)).await;
+            // Asking first, since even IF NOT EXISTS needs the right to create tables.
+            if is_missing.map_err(|cause| self.failed(cause))?.is_some() {
+                sqlx::raw_sql(CREATE_TABLES).execute(&mut first).await.map_err(|cause| self.failed(cause))?;
+            }
+            first.close().await.ok();
+            Ok(PgPoolOptions::new()
+                .max_connections(4)
+                .acquire_timeout(2 * CONNECT_TIMEOUT)
+                .connect_lazy_with(options.clone()))
+        };
+        pool.get_or_try_init(connect).await
+    }
+
+    /// One column of the rows that `sql` selects. Reading never makes a file.
+    pub(super) async fn select(&self, sql: &'static str, values: &[&str], column: &str) -> Result<Vec<String>> {
+        let texts = match self {
+            Self::Sqlite(file, pool) if !pool.initialized() && !file.exists() => {
+                if let Some(other) = file.ancestors().skip(1).find(|path| path.is_file()) {
+                    bail!(Catalog, "cannot use the catalog {}: {} is not a folder", file.display(), other.display());
+                }
+                Ok(Vec::new())
+            }
+            Self::Sqlite(file, pool) => bound!(sql, values)
+                .fetch_all(self.sqlite(file, pool).await?)
+                .await
+                .and_then(|rows| texts!(rows, column)),
+            Self::Postgres(options, pool) => {
+                // Unprepared, since another client may add a column.
+                let query = bound!(sql, values).persistent(false).fetch_all(self.server(options, pool).await?);
+                within(STATEMENT_TIMEOUT, query).await.and_then(|rows| texts!(rows, column))
+            }
+        };
+        texts.map_err(|cause| self.failed(cause))
+    }
+
+    /// Whether `sql` changed a row.
+    pub(super) async fn change(&self, sql: &'static str, values: &[&str]) -> Result<bool, Failed> {
+        let changed = match self {
+            Self::Sqlite(file, pool) => {
+                let pool = self.sqlite(file, pool).await.map_err(Failed::Refused)?;
+                bound!(sql, values).execute(pool).await.map(|done| done.rows_affected())
+            }
+            Self::Postgres(options, pool) => {
+                let pool = self.server(options, pool).await.map_err(Failed::Refused)?;
+                let mut connection = pool.acquire().await.map_err(|cause| Failed::Refused(self.failed(cause)))?;
+                let query = bound!(sql, values).persistent(false).execute(&mut *connection);
+                within(STATEMENT_TIMEOUT, query).await.map(|done| done.rows_affected())
+            }
+        };
+        changed.map(|rows| rows > 0).map_err(|cause| {
+            let code = cause.as_database_error().and_then(|cause| cause.code()).unwrap_or_default().into_owned();
+            let failure = match (self, code.parse::<i32>().map(|extended| extended & 0xFF)) {
+                // These are SQLITE_BUSY and SQLITE_IOERR.
+                (Self::Sqlite(..), Ok(5)) => Failed::Busy,
+                (Self::Sqlite(..), Ok(10) | Err(_)) => Failed::Unknown,
+                (Self::Sqlite(..), _) => Failed::Refused,
+                _ if ["40001", "40P01"].contains(&code.as_str()) => Failed::Busy,
+                // Bad data, a constraint, a read-only server or a missing right. Any other may come after the commit.
+                _ if ["22", "23", "25", "42"].iter().any(|class| code.starts_with(class)) => Failed::Refused,
+                _ => Failed::Unknown,
+            };
+            failure(self.failed(cause))
+        })
+    }
+
+    pub(super) async fn has_type_column(&self) -> Result<bool> {
+        let sql = match self {
+            Self::Sqlite(file, pool) => {
+                self.sqlite(file, pool).await?;
+                "SELECT name FROM pragma_table_info('iceberg_tables') WHERE name = 'iceberg_type'"
+            }
+            Self::Postgres(..) => {
+                "SELECT attname::text AS name FROM pg_attribute WHERE attrelid = to_regclass('iceberg_tables') AND attname = 'iceberg_type'"
+            }
+        };
+        Ok(!self.select(sql, &[], "name").await?.is_empty())
+    }
+
+    fn failed(&self, cause: sqlx::Error) -> Error {
+        let answer = cause.as_database_error();
+        let is_denied = matches!(self, Self::Postgres(..))
+            && answer.and_then(|a| a.code()).is_some_and(|code| code.starts_with("28"));
+        let cause = answer.map_or_else(|| crate::http::root_cause(&cause), |answer| answer.message().into());
+        Error::new(
+            if is_denied { ErrorKind::Denied } else { ErrorKind::Catalog },
+            format!("cannot use the catalog {self:?}: {cause}"),
+        )
+    }
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| Err(std::io::Error::other("it does not answer").into()))
+}
+
+impl std::fmt::Debug for Database {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Sqlite(file, _) => write!(f, "{}", file.display()),
+            Self::Postgres(options, _) => {
+                write!(
+                    f,
+                    "postgresql://{}:{}/{}",
+                    options.get_host(),
+                    options.get_port(),
+                    options.get_database().unwrap_or_default()
+                )
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_spelling_of_a_password_is_taken_for_an_address() {
+        for login in ["me:12/abc", "me:/x?y#z", "me:a%40b", "me:a@b"] {
+            let database =
+                Database::postgres(&format!("postgresql+psycopg2://{login}@db:5433/lake"), &Config::default());
+            assert_eq!(format!("{:?}", database.unwrap()), "postgresql://db:5433/lake");
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The files at a branch's head, remembered between attempts so that a retry reads only what is new.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::{Change, Overwrite};
+use crate::deletes::positions;
+use crate::manifest::{Entry, FileId, ManifestFile, Stats};
+use crate::resources::run_all;
+use crate::scan::{DeleteIndex, MANIFESTS_AT_ONCE};
+use crate::{Result, Table};
+
+#[derive(Default)]
+pub(super) struct Cache {
+    manifests: HashMap<Arc<str>, Arc<[Arc<Entry>]>>,
+    /// Which statistics the data manifests were read with.
+    data_stats: Option<Stats>,
+    targets: HashMap<FileId, Arc<HashSet<Arc<str>>>>,
+}
+
+pub(super) struct LiveFiles {
+    /// By manifest. If there are no deletes, only the manifests that hold files to remove are sure to be here.
+    pub(super) by_manifest: HashMap<Arc<str>, Arc<[Arc<Entry>]>>,
+    pub(super) data: HashMap<Arc<str>, Arc<Entry>>,
+    pub(super) deletes: HashMap<FileId, Arc<Entry>>,
+    pub(super) index: DeleteIndex,
+}
+
+impl Cache {
+    /// As much of the head, whose manifests these are, as `change` needs to know.
+    pub(super) async fn live_files(
+        &mut self,
+        table: &Table,
+        manifests: &[ManifestFile],
+        change: &Change,
+    ) -> Result<LiveFiles> {
+        let needs_all = !change.removed.is_empty() || change.overwrites.is_some();
+        let targets = change.premise.iter().flat_map(|premise| &premise.targets);
+        let origins: HashSet<&str> =
+            change.rewrites.iter().flat_map(|r| &r.inputs).chain(targets).map(|task| &*task.manifest).collect();
+        let removes_files = needs_all || !origins.is_empty() || change.drops_all_dead_deletes;
+        let (delete_manifests, mut data_manifests): (Vec<_>, Vec<_>) = manifests
+            .iter()
+            .filter(|manifest| removes_files && manifest.may_have_live_files())
+            .partition(|m| m.holds_deletes);
+        let mut by_manifest = self.read(table, &delete_manifests, &Stats::All).await?;
+        let deletes: HashMap<_, _> =
+            by_manifest.values().flat_map(|list| list.iter()).map(|e| (e.file.id(), e.clone())).collect();
+        let index = DeleteIndex::new(table, deletes.values().cloned())?;
+
+        let is_origin = |manifest: &&ManifestFile| origins.contains(&*manifest.path);
+        if deletes.is_empty() && !needs_all && data_manifests.iter().copied().filter(is_origin).count() == origins.len()
+        {
+            data_manifests.retain(is_origin);
+        }
+        let placing = change.overwrites.iter().flat_map(|_| Overwrite::columns(table));
+        let stats = Stats::only(index.equality_ids().into_iter().chain(placing));
+        if self.data_stats.replace(stats.clone()).is_some_and(|earlier| earlier != stats) {
+            self.manifests.retain(|path, _| by_manifest.contains_key(path));
+        }
+        let data_lists = self.read(table, &data_manifests, &stats).await?;
+        let mut data = HashMap::default();
+        for entry in data_lists.values().flat_map(|list| list.iter()) {
+            data.insert(entry.file.path.clone(), entry.clone());
+        }
+        by_manifest.extend(data_lists);
+        Ok(LiveFiles { by_manifest, data, deletes, index })
+    }
+
+    async fn read(
+        &mut self,
+        table: &Table,
+        manifests: &[&ManifestFile],
+        stats: &Stats,
+    ) -> Result<HashMap<Arc<str>, Arc<[Arc<Entry>]>>> {
+        let read = |manifest: &&ManifestFile| {
+            let (table, manifest, stats) = (table.clone(), (*manifest).clone(), stats.clone());
+            async move { Ok((manifest.path.clone(), table.live_entries(&manifest, &stats).await?.into())) }
+        };
+        let unread =
+            manifests.iter().filter(|manifest| !self.manifests.contains_key(&manifest.path)).map(read).collect();
+        self.manifests.extend(run_all(unread, MANIFESTS_AT_ONCE).await?);
+        Ok(manifests.iter().filter_map(|m| Some((m.path.clone(), self.manifests.get(&m.path)?.clone()))).collect())
+    }
+
+    /// The data files that a position delete file refers to. If metadata does not say, the file is read: a streaming
+    /// writer's deletes are mostly of its own new files, and must not count against the whole partition.
+    pub(super) async fn targets(&mut self, table: &Table, delete: &Arc<Entry>) -> Result<Arc<HashSet<Arc<str>>>> {
+        if let Some(only) = delete.file.only_target() {
+            return Ok(Arc::new(HashSet::from_iter([only.into()])));
+        }
+        if let Some(known) = self.targets.get(&delete.file.id()) {
+            return Ok(known.clone());
+        }
+        let targets = Arc::new(HashSet::from_iter(positions::read(table, delete, |_| true).await?.into_keys()));
+        self.targets.insert(delete.file.id(), targets.clone());
+        Ok(targets)
+    }
+}

@@ -1,0 +1,247 @@
+//! Reads and writes a table's metadata file.
+//!
+//! iceberg-rust's model drops the refs of a v1 table, shuffles arrays and forgets fields that it does not know.
+//! So the JSON as it was read is kept beside the model, and a new file is the old one with only the changes made.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{Read, Write};
+
+use iceberg::TableUpdate;
+use iceberg::spec::{MAIN_BRANCH, SnapshotReference, SnapshotRetention, TableMetadata, Transform};
+use serde::Deserialize;
+use serde_json::Value as Json;
+
+use crate::{Result, bail, error};
+
+/// Arrays whose elements never change once written, each with the field that identifies an element.
+const IMMUTABLE_ELEMENTS: [(&str, &str); 4] = [
+    ("snapshots", "snapshot-id"),
+    ("schemas", "schema-id"),
+    ("partition-specs", "spec-id"),
+    ("sort-orders", "order-id"),
+];
+
+#[derive(Debug)]
+pub(crate) struct MetadataFile {
+    pub(crate) metadata: TableMetadata,
+    pub(crate) refs: BTreeMap<String, SnapshotReference>,
+    json: Json,
+}
+
+impl MetadataFile {
+    pub(crate) fn new(metadata: TableMetadata) -> Result<Self> {
+        Self::from_json(to_json(&metadata)?)
+    }
+
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
+        Self::from_json(Self::decode(bytes)?)
+    }
+
+    /// Any part of a metadata file, which may be zipped.
+    pub(crate) fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+        let mut unzipped = Vec::new();
+        if bytes.starts_with(&[0x1F, 0x8B]) {
+            let read = flate2::bufread::GzDecoder::new(bytes).read_to_end(&mut unzipped);
+            read.map_err(|cause| error!(Corrupt, "{cause}"))?;
+        }
+        let json = serde_json::from_slice(if unzipped.is_empty() { bytes } else { &unzipped });
+        json.map_err(|cause| error!(Corrupt, "it is not valid JSON: {cause}"))
+    }
+
+    pub(crate) fn from_json(json: Json) -> Result<Self> {
+        match json["format-version"].as_u64() {
+            Some(1..=3) => {}
+            Some(version) => bail!(Unsupported, "format version {version} is not supported, only 1 to 3"),
+            None => bail!(Corrupt, "it has no format-version"),
+        }
+        let metadata =
+            TableMetadata::deserialize(readable(&json)).map_err(|cause| match unknown_type(&json["schemas"]) {
+                Some((name, kind)) => error!(Unsupported, "column {name} has the type {kind}, which is not supported"),
+                None => error!(Corrupt, "it is not valid table metadata: {cause}"),
+            })?;
+        let refs = Option::<BTreeMap<String, SnapshotReference>>::deserialize(&json["refs"]);
+        let mut refs = refs.map_err(|cause| error!(Corrupt, "its refs cannot be read: {cause}"))?.unwrap_or_default();
+        if let Some(current) = metadata.current_snapshot_id() {
+            let main = SnapshotReference::new(current, SnapshotRetention::branch(None, None, None));
+            refs.entry(MAIN_BRANCH.into()).or_insert(main);
+        }
+        Ok(Self { metadata, refs, json })
+    }
+
+    /// The file after `updates`, and the earlier metadata files that its log no longer names.
+    pub(crate) fn updated(&self, location: Option<&str>, updates: &[TableUpdate]) -> Result<(Self, Vec<String>)> {
+        let changes_spec =
+            |update: &&TableUpdate| matches!(update, TableUpdate::AddSpec { .. } | TableUpdate::SetDefaultSpec { .. });
+        if updates.iter().any(|update| changes_spec(&update)) {
+            let others = Vec::from_iter(updates.iter().filter(|update| !changes_spec(update)).cloned());
+            return self.with_specs(updates)?.updated(location, &others);
+        }
+        let stand_in = self.without_unbindable_spec()?;
+        let base = stand_in.as_ref().unwrap_or(&self.metadata);
+        let mut builder = base.clone().into_builder(location.map(String::from));
+        let mut refs = self.refs.clone();
+        for update in updates {
+            builder = update.clone().apply(builder)?;
+            match update {
+                TableUpdate::SetSnapshotRef { ref_name, reference } => {
+                    refs.insert(ref_name.clone(), reference.clone());
+                }
+                TableUpdate::RemoveSnapshotRef { ref_name } => {
+                    refs.remove(ref_name);
+                }
+                _ => {}
+            }
+        }
+        let built = builder.build()?;
+        refs.retain(|_, reference| built.metadata.snapshot_by_id(reference.snapshot_id).is_some());
+
+        let (before, after) = (to_json(base)?, to_json(&built.metadata)?);
+        let mut json = self.json.clone();
+        let (Some(fields), Some(before), Json::Object(after)) = (json.as_object_mut(), before.as_object(), after)
+        else {
+            bail!(Internal, "table metadata is not a JSON object");
+        };
+        fields.retain(|key, _| after.contains_key(key) || !before.contains_key(key));
+        for (key, value) in after {
+            if let Some((_, id)) = IMMUTABLE_ELEMENTS.iter().find(|array| array.0 == key) {
+                let elements = merged(&self.json[&key], &value, id);
+                fields.insert(key, elements);
+            } else if before.get(&key) != Some(&value) || !fields.contains_key(&key) {
+                fields.insert(key, value);
+            }
+        }
+        fields.insert("refs".into(), to_json(&refs)?);
+        let evicted = built.expired_metadata_logs.into_iter().map(|entry| entry.metadata_file).collect();
+        let next =
+            if stand_in.is_some() { Self::from_json(json)? } else { Self { metadata: built.metadata, refs, json } };
+        Ok((next, evicted))
+    }
+
+    /// The file after those of `updates` that change its specs. Their ids must all be given.
+    fn with_specs(&self, updates: &[TableUpdate]) -> Result<Self> {
+        let (mut json, mut last_field_id) = (self.json.clone(), self.metadata.last_partition_id());
+        let mut specs = match json["partition-specs"].as_array() {
+            Some(specs) => specs.clone(),
+            None => vec![to_json(self.metadata.default_partition_spec())?],
+        };
+        for update in updates {
+            match update {
+                TableUpdate::AddSpec { spec } => {
+                    last_field_id =
+                        spec.fields().iter().filter_map(|field| field.field_id).fold(last_field_id, i32::max);
+                    specs.push(to_json(spec)?);
+                }
+                TableUpdate::SetDefaultSpec { spec_id } => {
+                    let Some(spec) = specs.iter().rfind(|spec| *spec_id == -1 || spec["spec-id"] == *spec_id) else {
+                        bail!(NotFound, "there is no partition spec {spec_id}")
+                    };
+                    json["default-spec-id"] = spec["spec-id"].clone();
+                    if let Some(of_v1) = json.get_mut("partition-spec") {
+                        *of_v1 = spec["fields"].clone();
+                    }
+                }
+                _ => {}
+            }
+        }
+        (json["partition-specs"], json["last-partition-id"]) = (specs.into(), last_field_id.into());
+        Self::from_json(json)
+    }
+
+    /// The builder checks the default spec by rules that real ones break, such as v1's several void fields of one
+    /// column. For such a table it gets a copy in which that spec is empty. Only what it changes is taken from it.
+    fn without_unbindable_spec(&self) -> Result<Option<TableMetadata>> {
+        let spec = self.metadata.default_partition_spec();
+        if (**spec).clone().into_unbound().bind(self.metadata.current_schema().clone()).is_ok() {
+            return Ok(None);
+        }
+        let mut json = self.json.clone();
+        let specs = json.get_mut("partition-specs").and_then(Json::as_array_mut).into_iter().flatten();
+        specs.filter(|own| own["spec-id"] == spec.spec_id()).for_each(|own| own["fields"] = Json::Array(Vec::new()));
+        Ok(Some(Self::from_json(json)?.metadata))
+    }
+
+    /// Whether the two agree on everything that a change of metadata alone can change.
+    pub(crate) fn says_the_same_as(&self, other: &Self) -> bool {
+        let (own, theirs) = (&self.metadata, &other.metadata);
+        let snapshots = |of: &TableMetadata| BTreeSet::from_iter(of.snapshots().map(|snapshot| snapshot.snapshot_id()));
+        let ids = |of: &TableMetadata| -> [BTreeSet<i32>; 3] {
+            let (schemas, specs) =
+                (of.schemas_iter().map(|s| s.schema_id()), of.partition_specs_iter().map(|s| s.spec_id()));
+            [of.current_schema().identifier_field_ids().collect(), schemas.collect(), specs.collect()]
+        };
+        self.refs == other.refs
+            && (own.uuid(), own.format_version()) == (theirs.uuid(), theirs.format_version())
+            && own.current_schema().as_struct() == theirs.current_schema().as_struct()
+            && ids(own) == ids(theirs)
+            && own.default_partition_spec().fields() == theirs.default_partition_spec().fields()
+            && own.default_sort_order().fields == theirs.default_sort_order().fields
+            && own.properties() == theirs.properties()
+            && snapshots(own) == snapshots(theirs)
+    }
+
+    pub(crate) fn to_bytes(&self, gzip: bool) -> Result<Vec<u8>> {
+        let text = self.json.to_string().into_bytes();
+        if !gzip {
+            return Ok(text);
+        }
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+        encoder.write_all(&text).and_then(|()| encoder.finish()).map_err(|cause| error!(Internal, "{cause}"))
+    }
+}
+
+fn to_json(value: &impl serde::Serialize) -> Result<Json> {
+    serde_json::to_value(value).map_err(|cause| error!(Invalid, "cannot write table metadata: {cause}"))
+}
+
+/// The elements of `new`: those that `old` has, as and where it has them, and then the rest.
+fn merged(old: &Json, new: &Json, id: &str) -> Json {
+    let elements = |array: &'_ Json| array.as_array().cloned().unwrap_or_default();
+    let mut added: BTreeMap<_, _> = elements(new).into_iter().map(|element| (element[id].as_i64(), element)).collect();
+    let mut kept = elements(old);
+    kept.retain(|element| added.remove(&element[id].as_i64()).is_some());
+    let mut added: Vec<Json> = added.into_values().collect();
+    added.sort_by_key(|element| (element["sequence-number"].as_i64(), element["timestamp-ms"].as_i64()));
+    kept.into_iter().chain(added).collect()
+}
+
+/// A copy that iceberg-rust accepts. Transforms it would reject are marked unknown, as readers are meant to treat them.
+fn readable(json: &Json) -> Json {
+    let mut json = json.clone();
+    // Snapshots from before an upgrade from v1 may lack both of these.
+    let snapshots = json.get_mut("snapshots").and_then(Json::as_array_mut).into_iter().flatten();
+    for snapshot in snapshots.filter_map(Json::as_object_mut) {
+        snapshot.entry("sequence-number").or_insert(0.into());
+        snapshot.entry("summary").or_insert_with(|| serde_json::json!({"operation": "overwrite"}));
+    }
+    for key in ["partition-specs", "sort-orders"] {
+        let lists = json.get_mut(key).and_then(Json::as_array_mut).into_iter().flatten();
+        for field in lists.filter_map(|list| list.get_mut("fields")?.as_array_mut()).flatten().filter(|f| f.is_object())
+        {
+            let is_known = field["transform"].as_str().is_some_and(|name| name.parse::<Transform>().is_ok());
+            if field.get("source-id").is_none() {
+                field["source-id"] = field["source-ids"][0].clone();
+            }
+            if !is_known || field["source-ids"].as_array().is_some_and(|sources| sources.len() > 1) {
+                field["transform"] = "unknown".into();
+            }
+        }
+    }
+    json
+}
+
+/// The first field in `json` whose type iceberg-rust does not know.
+fn unknown_type(json: &Json) -> Option<(String, String)> {
+    match json {
+        Json::Array(items) => items.iter().find_map(unknown_type),
+        Json::Object(fields) => {
+            let name = json["name"].as_str().unwrap_or("element");
+            let is_unknown = |kind: &&str| {
+                !["struct", "list", "map"].contains(kind)
+                    && iceberg::spec::Type::deserialize(Json::from(*kind)).is_err()
+            };
+            let own = ["type", "element", "key", "value"].iter().filter_map(|key| json[key].as_str()).find(is_unknown);
+            own.map(|kind| (name.into(), kind.into())).or_else(|| fields.values().find_map(unknown_type))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,47 @@
+//! Chooses files by their size and deletes, as Spark does, and leaves out the groups that would gain nothing.
+
+use std::sync::Arc;
+
+use super::{Rules, bytes_of, pending_deletes};
+use crate::file_name::FileName;
+use crate::scan::ScanTask;
+
+/// The groups to make of one partition's files. Files that change spec gain by that, whatever their number.
+pub(super) fn choose(mut tasks: Vec<Arc<ScanTask>>, stay_in_partition: bool, rules: &Rules) -> Vec<Vec<Arc<ScanTask>>> {
+    tasks.retain(|task| {
+        task.file().size < rules.min_file_size || is_too_large(task, rules) || has_too_many_deletes(task, rules)
+    });
+    let mut groups = rules.pack(tasks);
+    groups.retain(|group| {
+        let (count, bytes) = (group.len(), bytes_of(group));
+        let is_enough = count > 1 && (count >= rules.min_input_files || bytes > rules.target_file_size);
+        let gains = !rules.needs_gain
+            || !stay_in_partition
+            || (rules.files_for(bytes) < count && !were_sized_together(group, rules));
+        (is_enough && gains) || group.iter().any(|task| is_too_large(task, rules) || has_too_many_deletes(task, rules))
+    });
+    groups
+}
+
+/// A file that we made for this very target is as small as it gets: one huge row, say, or a target below a footer's size.
+fn is_too_large(task: &ScanTask, rules: &Rules) -> bool {
+    let file = task.file();
+    let is_our_best = || {
+        rules.max_file_size >= Rules::for_target(rules.target_file_size).max_file_size
+            && FileName::of(&file.path).is_some_and(|name| name.target == rules.target_file_size)
+    };
+    file.size > rules.max_file_size && file.record_count > 1 && !is_our_best()
+}
+
+/// Packing the same rows for the same target again would give the same files.
+fn were_sized_together(group: &[Arc<ScanTask>], rules: &Rules) -> bool {
+    let first = FileName::of(&group[0].file().path).filter(|name| name.target == rules.target_file_size);
+    first.is_some() && group.iter().all(|task| FileName::of(&task.file().path) == first)
+}
+
+fn has_too_many_deletes(task: &ScanTask, rules: &Rules) -> bool {
+    let own = task.deletes.iter().filter(|delete| delete.file.only_target().is_some());
+    let deleted: u64 = own.map(|delete| delete.file.record_count).sum();
+    pending_deletes(task) >= rules.delete_file_threshold
+        || (deleted > 0 && deleted as f64 / task.file().record_count as f64 >= rules.delete_ratio_threshold)
+}

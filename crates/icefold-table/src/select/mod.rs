@@ -1,0 +1,182 @@
+//! Chooses which files to rewrite, and in which groups. Everything here is a pure function of metadata.
+
+mod by_overlap;
+mod by_size;
+mod clustering;
+mod distribution;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use clustering::{Clustering, KeyClustering};
+use icefold_curve::Sizing;
+
+use crate::file_name::FileName;
+use crate::layout::Layout;
+use crate::manifest::Content;
+use crate::partition::{Partition, Spec};
+use crate::scan::ScanTask;
+
+/// Which files are worth rewriting. The defaults and names are those of Spark's `rewrite_data_files`.
+#[derive(Debug, Clone, PartialEq)]
+#[allow(missing_docs, reason = "each is the option of the same name")]
+pub struct Rules {
+    pub target_file_size: u64,
+    pub min_file_size: u64,
+    pub max_file_size: u64,
+    pub min_input_files: usize,
+    pub rewrite_all: bool,
+    pub delete_file_threshold: usize,
+    pub delete_ratio_threshold: f64,
+    pub max_group_size: u64,
+    pub max_group_files: usize,
+    pub max_files_to_rewrite: Option<usize>,
+    pub max_bytes_to_rewrite: Option<u64>,
+    pub job_order: JobOrder,
+    /// Whether files are left alone if packing them would not make fewer. Spark rewrites them.
+    pub needs_gain: bool,
+}
+
+/// The order in which groups are rewritten.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs, reason = "these are the option's values")]
+pub enum JobOrder {
+    None,
+    BytesAscending,
+    BytesDescending,
+    FilesAscending,
+    FilesDescending,
+}
+
+/// Files that are rewritten together.
+#[derive(Debug, Clone)]
+pub struct Group {
+    /// The partition that all their rows stay in, or `None` if they are of older specs and must be shared out.
+    pub partition: Option<Partition>,
+    /// The files.
+    pub tasks: Vec<Arc<ScanTask>>,
+}
+
+impl Rules {
+    /// Spark's defaults for this target.
+    pub fn for_target(target: u64) -> Self {
+        Self {
+            target_file_size: target,
+            min_file_size: (target as f64 * 0.75) as u64,
+            max_file_size: ((target as f64 * 1.8) as u64).max(target.saturating_add(1)),
+            min_input_files: 5,
+            rewrite_all: false,
+            delete_file_threshold: i32::MAX as usize,
+            delete_ratio_threshold: 0.3,
+            max_group_size: 100 << 30,
+            max_group_files: usize::MAX,
+            max_files_to_rewrite: None,
+            max_bytes_to_rewrite: None,
+            job_order: JobOrder::None,
+            needs_gain: true,
+        }
+    }
+
+    /// The sizes that outputs may have.
+    pub fn sizing(&self) -> Sizing {
+        let target = self.target_file_size as f64;
+        Sizing { min: self.min_file_size as f64 / target, max: self.max_file_size as f64 / target }
+    }
+
+    /// How many files `bytes` make.
+    pub fn files_for(&self, bytes: u64) -> usize {
+        self.sizing().files_for(bytes as f64 / self.target_file_size as f64)
+    }
+
+    /// Whether the run may leave work undone that a later one should take up.
+    pub fn has_budget(&self) -> bool {
+        self.max_bytes_to_rewrite.is_some() || self.max_files_to_rewrite.is_some()
+    }
+
+    /// Packs `tasks` in their order, one group at a time, up to the caps.
+    fn pack(&self, tasks: Vec<Arc<ScanTask>>) -> Vec<Vec<Arc<ScanTask>>> {
+        let (mut groups, mut bytes): (Vec<Vec<_>>, u64) = (Vec::new(), 0);
+        for task in tasks {
+            bytes = bytes.saturating_add(task.file().size);
+            match groups.last_mut() {
+                Some(group) if group.len() < self.max_group_files && bytes <= self.max_group_size => group.push(task),
+                _ => {
+                    bytes = task.file().size;
+                    groups.push(vec![task]);
+                }
+            }
+        }
+        groups
+    }
+}
+
+impl Group {
+    /// The size of the files.
+    pub fn bytes(&self) -> u64 {
+        bytes_of(&self.tasks)
+    }
+}
+
+fn bytes_of(tasks: &[Arc<ScanTask>]) -> u64 {
+    tasks.iter().map(|task| task.file().size).sum()
+}
+
+fn rows_of(tasks: &[Arc<ScanTask>]) -> u64 {
+    tasks.iter().map(|task| task.file().record_count).sum()
+}
+
+/// The delete files that may really remove rows from a file.
+///
+/// A position delete file can only name files that were committed before it. Our outputs take an earlier sequence
+/// number, so without this they would seem to have the very deletes that were applied to make them.
+fn pending_deletes(task: &ScanTask) -> usize {
+    let is_ours = || FileName::of(&task.file().path).is_some();
+    let came_later = |delete: &crate::manifest::Entry| {
+        let numbers = delete.file_sequence_number.zip(task.entry.file_sequence_number);
+        delete.file.content == Content::PositionDeletes
+            && numbers.is_some_and(|(delete, data)| delete < data)
+            && is_ours()
+    };
+    task.deletes.iter().filter(|delete| !came_later(delete)).count()
+}
+
+/// The groups to rewrite into `output`, in the order to rewrite them. With `clustered_on`, files are chosen by how
+/// they overlap on its keys, and otherwise by size and deletes alone.
+pub fn choose(tasks: &[Arc<ScanTask>], clustered_on: Option<&Layout>, output: &Spec, rules: &Rules) -> Vec<Group> {
+    let only_partition = || Partition { spec_id: output.id, values: output.fields.iter().map(|_| None).collect() };
+    let mut partitions: BTreeMap<Option<Partition>, Vec<Arc<ScanTask>>> = BTreeMap::new();
+    for task in tasks {
+        let stays = (task.file().partition.spec_id == output.id).then(|| task.file().partition.clone());
+        partitions
+            .entry(stays.or_else(|| output.is_unpartitioned().then(only_partition)))
+            .or_default()
+            .push(task.clone());
+    }
+
+    let mut groups = Vec::new();
+    for (partition, tasks) in partitions {
+        let chosen = match clustered_on {
+            _ if rules.rewrite_all => rules.pack(tasks),
+            Some(layout) => rules.pack(by_overlap::choose(tasks, layout, rules)),
+            None => by_size::choose(tasks, partition.is_some(), rules),
+        };
+        groups.extend(chosen.into_iter().map(|tasks| Group { partition: partition.clone(), tasks }));
+    }
+    if let Some(budget) = rules.max_bytes_to_rewrite {
+        groups = by_overlap::within_budget(groups, clustered_on, rules, budget);
+    }
+    let mut files_left = rules.max_files_to_rewrite.unwrap_or(usize::MAX);
+    groups.retain_mut(|group| {
+        group.tasks.truncate(files_left);
+        files_left -= group.tasks.len();
+        !group.tasks.is_empty()
+    });
+    groups.sort_by_key(|group| match rules.job_order {
+        JobOrder::None => 0,
+        JobOrder::BytesAscending => i128::from(group.bytes()),
+        JobOrder::BytesDescending => -i128::from(group.bytes()),
+        JobOrder::FilesAscending => group.tasks.len() as i128,
+        JobOrder::FilesDescending => -(group.tasks.len() as i128),
+    });
+    groups
+}

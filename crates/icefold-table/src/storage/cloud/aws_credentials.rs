@@ -1,0 +1,167 @@
+//! AWS credentials: those in the properties, else the standard chain of environment, profiles, SSO and roles.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use object_store::CredentialProvider;
+use object_store::aws::AwsCredential;
+use reqsign_aws_v4::{
+    AssumeRoleCredentialProvider, Credential, DefaultCredentialProvider, RequestSigner, SharedConfig,
+    StaticCredentialProvider,
+};
+use reqsign_core::{
+    CommandExecute, CommandOutput, Context, FileRead, HttpSend, OsEnv, ProvideCredentialDyn, Signer, SigningCredential,
+};
+
+use crate::config::Config;
+use crate::http::root_cause;
+
+/// A setting of one service, `s3` or `rest`, or else of all.
+fn setting<'a>(config: &'a Config, service: &str, name: &str) -> Option<&'a str> {
+    config.get(&[&format!("{service}.{name}"), &format!("client.{name}")])
+}
+
+/// A file of variables saved on Windows leaves a carriage return, at which the signer would panic.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, "")
+}
+
+/// The key that the properties give.
+fn key(config: &Config, service: &str) -> Option<AwsCredential> {
+    [service, "client"].into_iter().find_map(|scope| {
+        let get = |name: &str| config.get(&[&format!("{scope}.{name}")]).map(printable);
+        Some(AwsCredential {
+            key_id: get("access-key-id")?,
+            secret_key: get("secret-access-key")?,
+            token: get("session-token"),
+        })
+    })
+}
+
+/// The key to sign with as it stands, unless it is only the way to a role.
+pub(crate) fn direct_key(config: &Config, service: &str) -> Option<AwsCredential> {
+    key(config, service).filter(|key| key.token.is_some() || setting(config, service, "role-arn").is_none())
+}
+
+/// The region and endpoint that the environment and the profile give.
+pub(crate) async fn region_and_endpoint(config: &Config, service: &str) -> (Option<String>, Option<String>) {
+    let shared =
+        setting(config, service, "profile-name").into_iter().fold(SharedConfig::new(), SharedConfig::with_profile);
+    let profile = shared.load(&context()).await.ok();
+    let variable =
+        |names: [&str; 2]| names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()));
+    let region =
+        setting(config, service, "region").map(String::from).or(variable(["AWS_REGION", "AWS_DEFAULT_REGION"]));
+    let endpoint = variable(["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]);
+    (
+        region.or_else(|| Some(profile.as_ref()?.region()?.into())),
+        endpoint.or_else(|| Some(profile.as_ref()?.endpoint_url()?.into())),
+    )
+}
+
+/// Credentials from the standard chain, kept until they near their expiry.
+pub(crate) struct Chain {
+    context: Context,
+    provider: Box<dyn ProvideCredentialDyn<Credential = Credential>>,
+    current: tokio::sync::Mutex<Option<Credential>>,
+}
+
+impl Chain {
+    pub(crate) fn new(config: &Config, service: &str, region: &str) -> Self {
+        let context = context();
+        let mut chain = match setting(config, service, "profile-name") {
+            Some(profile) => DefaultCredentialProvider::builder().no_env().with_profile(profile).build(),
+            None => DefaultCredentialProvider::new(),
+        };
+        if let Some(own) = key(config, service) {
+            chain = chain.push_front(StaticCredentialProvider::new(&own.key_id, &own.secret_key));
+        }
+        let provider: Box<dyn ProvideCredentialDyn<Credential = Credential>> =
+            match setting(config, service, "role-arn") {
+                Some(role) => {
+                    let signer = Signer::new(context.clone(), chain, RequestSigner::new("sts", region));
+                    let session = setting(config, service, "role-session-name").unwrap_or("icefold");
+                    let assumed =
+                        AssumeRoleCredentialProvider::new(role.into(), signer).with_role_session_name(session.into());
+                    Box::new(assumed.with_region(region.into()).with_regional_sts_endpoint())
+                }
+                None => Box::new(chain),
+            };
+        Self { context, provider, current: Default::default() }
+    }
+}
+
+#[async_trait]
+impl CredentialProvider for Chain {
+    type Credential = AwsCredential;
+
+    async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
+        let failed = |message: String| object_store::Error::Generic { store: "AWS", source: message.into() };
+        let mut current = self.current.lock().await;
+        if !current.as_ref().is_some_and(SigningCredential::is_valid) {
+            let found = self.provider.provide_credential_dyn(&self.context).await;
+            *current = found.map_err(|cause| failed(format!("cannot get AWS credentials: {}", root_cause(&cause))))?;
+        }
+        let hint = "no AWS credentials were found; set s3.access-key-id and s3.secret-access-key, or an AWS profile";
+        let Credential { access_key_id, secret_access_key, session_token, .. } =
+            current.clone().ok_or_else(|| failed(hint.into()))?;
+        Ok(Arc::new(AwsCredential {
+            key_id: printable(&access_key_id),
+            secret_key: printable(&secret_access_key),
+            token: session_token.as_deref().map(printable),
+        }))
+    }
+}
+
+impl fmt::Debug for Chain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Chain")
+    }
+}
+
+fn context() -> Context {
+    Context::new().with_env(OsEnv).with_file_read(Machine).with_http_send(Machine).with_command_execute(Machine)
+}
+
+/// How the chain reaches files, programs and services.
+#[derive(Debug)]
+struct Machine;
+
+fn unexpected(cause: impl std::error::Error + 'static) -> reqsign_core::Error {
+    reqsign_core::Error::unexpected(root_cause(&cause))
+}
+
+impl FileRead for Machine {
+    async fn file_read(&self, path: &str) -> reqsign_core::Result<Vec<u8>> {
+        tokio::fs::read(path).await.map_err(unexpected)
+    }
+}
+
+impl CommandExecute for Machine {
+    async fn command_execute<'a>(
+        &'a self,
+        program: &'a str,
+        arguments: &'a [&'a str],
+    ) -> reqsign_core::Result<CommandOutput> {
+        let output = tokio::process::Command::new(program).args(arguments).output().await.map_err(unexpected)?;
+        Ok(CommandOutput { status: output.status.code().unwrap_or(-1), stdout: output.stdout, stderr: output.stderr })
+    }
+}
+
+impl HttpSend for Machine {
+    async fn http_send(&self, request: http::Request<Bytes>) -> reqsign_core::Result<http::Response<Bytes>> {
+        // Off AWS nothing answers for the machine's role, and that must not take long to find out.
+        let builder =
+            reqwest::Client::builder().connect_timeout(Duration::from_secs(1)).timeout(Duration::from_secs(10));
+        let builder = if request.uri().scheme_str() == Some("http") { builder.no_proxy() } else { builder };
+        let response = builder.build().map_err(unexpected)?.execute(request.try_into().map_err(unexpected)?).await;
+        let response = response.map_err(unexpected)?;
+        let (status, headers) = (response.status(), response.headers().clone());
+        let mut whole = http::Response::new(response.bytes().await.map_err(unexpected)?);
+        (*whole.status_mut(), *whole.headers_mut()) = (status, headers);
+        Ok(whole)
+    }
+}

@@ -1,0 +1,187 @@
+//! Every file that Icefold reads or writes goes through here, to an `object_store`.
+
+mod cache;
+pub(crate) mod cloud;
+mod delete;
+mod list;
+mod location;
+mod new_files;
+mod source;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+pub use cache::Cache;
+pub use cloud::Stores;
+pub(crate) use list::Listed;
+pub(crate) use location::absolute;
+pub use location::{absolute_location, local_path};
+pub use new_files::NewFiles;
+pub(crate) use new_files::Upload;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
+pub(crate) use source::{Ranges, Source};
+use url::Url;
+
+use crate::file_name::FileName;
+use crate::metrics::Traffic;
+use crate::{Error, Result, error, http};
+
+type FindStore = dyn Fn(&Url) -> Option<Arc<dyn ObjectStore>> + Send + Sync;
+
+/// Reaches files by the locations that table metadata gives for them.
+#[derive(Clone)]
+pub struct Storage {
+    find_store: Arc<FindStore>,
+    /// For the roots that `find_store` has nothing for.
+    stores: Arc<Stores>,
+    cache: Arc<OnceLock<Cache>>,
+    traffic: Arc<Traffic>,
+}
+
+/// A location, resolved.
+struct Object {
+    store: Arc<dyn ObjectStore>,
+    path: Path,
+    /// Set for the local file system, which needs syncing.
+    local: Option<PathBuf>,
+}
+
+impl Storage {
+    /// Storage that asks `find_store` for the store of each `scheme://authority`, and else sets one up itself.
+    pub fn new(find_store: impl Fn(&Url) -> Option<Arc<dyn ObjectStore>> + Send + Sync + 'static) -> Self {
+        let stores = Arc::new(Stores::new(&Default::default()));
+        Self { find_store: Arc::new(find_store), stores, cache: Arc::default(), traffic: Arc::default() }
+    }
+
+    /// Storage with a local file system of its own.
+    pub fn local() -> Self {
+        let store: Arc<dyn ObjectStore> = Arc::new(LocalFileSystem::new());
+        Self::new(move |url| (url.scheme() == "file").then(|| store.clone()))
+    }
+
+    /// The same, with other settings for the stores that it sets up.
+    pub fn with_stores(self, stores: Arc<Stores>) -> Self {
+        Self { stores, ..self }
+    }
+
+    /// The same, reading object stores through `cache` once that is set.
+    pub fn with_cache(self, cache: Arc<OnceLock<Cache>>) -> Self {
+        Self { cache, ..self }
+    }
+
+    /// The same, counting from zero.
+    pub fn counted_apart(self) -> Self {
+        Self { traffic: Arc::default(), ..self }
+    }
+
+    /// What has been read from object stores.
+    pub fn traffic(&self) -> &Traffic {
+        &self.traffic
+    }
+
+    async fn resolve(&self, location: &str) -> Result<Object> {
+        let location::Parsed { root, url, path, local } = location::parse(location)?;
+        let store = match (self.find_store)(&url) {
+            Some(store) => store,
+            None => self.stores.store(&root, location).await?,
+        };
+        Ok(Object { store, path, local })
+    }
+
+    /// Fails unless files can be written at `location` at all.
+    pub fn check_reachable(&self, location: &str) -> Result<()> {
+        let parsed = location::parse(location)?;
+        let checked = (self.find_store)(&parsed.url).map_or_else(|| Stores::check_scheme(&parsed.root), |_| Ok(()));
+        checked.map_err(|cause| cause.context(format_args!("cannot reach {location}")))
+    }
+
+    /// A whole file.
+    pub async fn read(&self, location: &str) -> Result<Bytes> {
+        let object = self.resolve(location).await?;
+        let key = self.cache_key(location);
+        if let Some(kept) = self.cached(key.as_deref()).await? {
+            return Ok(kept);
+        }
+        let read = async { object.store.get(&object.path).await?.bytes().await };
+        let bytes = read.await.map_err(|cause| failed("read", location, &cause))?;
+        if object.local.is_none() {
+            self.fetched(key.as_deref(), &bytes).await?;
+        }
+        Ok(bytes)
+    }
+
+    /// What the file is called in the cache, if it goes through one.
+    fn cache_key(&self, location: &str) -> Option<String> {
+        self.cache.get().filter(|_| local_path(location).is_none() && has_unique_name(location))?;
+        Some(format!("{} {location}", self.stores.endpoint(location)))
+    }
+
+    async fn cached(&self, key: Option<&str>) -> Result<Option<Bytes>> {
+        let Some((cache, key)) = self.cache.get().zip(key) else { return Ok(None) };
+        let found = cache.get(key).await?;
+        (if found.is_some() { &self.traffic.cache_hits } else { &self.traffic.cache_misses }).add(1);
+        self.traffic.bytes_from_cache.add(found.as_ref().map_or(0, |bytes| bytes.len() as u64));
+        Ok(found)
+    }
+
+    async fn fetched(&self, key: Option<&str>, bytes: &Bytes) -> Result<()> {
+        self.traffic.bytes_fetched.add(bytes.len() as u64);
+        match self.cache.get().zip(key) {
+            Some((cache, key)) => cache.put(key, bytes).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Whether there is such a file.
+    pub(crate) async fn exists(&self, location: &str) -> Result<bool> {
+        let object = self.resolve(location).await?;
+        match object.store.head(&object.path).await {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            Err(cause) => Err(failed("read", location, &cause)),
+        }
+    }
+}
+
+impl fmt::Debug for Storage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Storage")
+    }
+}
+
+/// Only a name with something like a UUID in it is sure never to be used for other bytes.
+fn has_unique_name(location: &str) -> bool {
+    let name = location.rsplit('/').next().unwrap_or(location);
+    let mut runs = name.split(|c: char| !c.is_ascii_hexdigit() && c != '-');
+    FileName::of(name).is_some() || runs.any(|run| run.len() >= 32 && run.contains(char::is_alphabetic))
+}
+
+fn failed(verb: &str, location: &str, cause: &object_store::Error) -> Error {
+    error!(Storage, "cannot {verb} {location}: {}", explain(cause))
+}
+
+/// One line. A store's own answer may repeat the request with its signature, so only its code is taken.
+fn explain(cause: &object_store::Error) -> String {
+    use object_store::Error::*;
+    let text = cause.to_string();
+    let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>")).map(|code| code.0);
+    let status = text.split_once("status code: ").map(|(_, rest)| rest.split(':').next().unwrap_or(rest));
+    match (cause, code.or(status)) {
+        (_, Some("NoSuchBucket" | "ContainerNotFound")) => "the bucket does not exist".into(),
+        (NotFound { .. }, _) => "there is no such file".into(),
+        (PermissionDenied { .. } | Unauthenticated { .. }, answer) => {
+            format!("the store refused access ({}); check the credentials", answer.unwrap_or("no reason given"))
+        }
+        (_, Some(answer)) => format!("the store answered {answer}"),
+        _ => {
+            let url =
+                text.split(' ').find_map(|word| Url::parse(word).ok().filter(|url| url.scheme().starts_with("http")));
+            let server = url.map(|url| format!("no answer from {}: ", url.origin().ascii_serialization()));
+            format!("{}{}", server.unwrap_or_default(), http::root_cause(cause))
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! A table as it stood at one moment.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use iceberg::spec::{
+    FormatVersion, MAIN_BRANCH, NestedFieldRef, PrimitiveType, Schema, SchemaRef, SnapshotRef, SnapshotReference,
+    SortOrder, TableMetadata, TableMetadataBuilder, UnboundPartitionSpec,
+};
+
+use crate::catalog::{Catalog, Described, TableName};
+use crate::metadata_file::MetadataFile;
+use crate::partition::{Spec, SpecField};
+use crate::properties::Properties;
+use crate::schema::ColumnPath;
+use crate::storage::{Storage, local_path};
+use crate::{Result, bail, error, names, transform};
+
+/// One version of a table's metadata, and the way to its catalog and files. Cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Table(Arc<Inner>, Storage);
+
+#[derive(Debug)]
+struct Inner {
+    catalog: Arc<dyn Catalog>,
+    name: TableName,
+    /// `None` until the table's first commit creates it.
+    metadata_location: Option<String>,
+    file: MetadataFile,
+    schemas_newest_first: Vec<SchemaRef>,
+    specs: BTreeMap<i32, Spec>,
+}
+
+impl Table {
+    /// The table's current version, or `None` if the catalog has no such table.
+    pub async fn load(catalog: &Arc<dyn Catalog>, storage: &Storage, name: &TableName) -> Result<Option<Self>> {
+        Self::load_unless_current(catalog, storage, name, None).await
+    }
+
+    /// As [`Self::load`], but gives back `known` if that is still the current version.
+    pub async fn load_unless_current(
+        catalog: &Arc<dyn Catalog>,
+        storage: &Storage,
+        name: &TableName,
+        known: Option<&Self>,
+    ) -> Result<Option<Self>> {
+        let mut next = catalog.describe(name).await?;
+        while let Some(described) = next {
+            let location = described.location.clone();
+            if let Some(known) =
+                known.filter(|known| !location.is_empty() && known.metadata_location() == Some(&location))
+            {
+                return Ok(Some(known.clone()));
+            }
+            let error = match Self::described(catalog, storage, name, described, false).await {
+                Ok(table) => return Ok(Some(table)),
+                Err(error) => error.context(format_args!("cannot load table {name}")),
+            };
+            // A writer may have replaced the file, and deleted it, in the meantime.
+            next = catalog.describe(name).await?;
+            if next.as_ref().is_some_and(|next| next.location == location) {
+                return Err(error);
+            }
+        }
+        Ok(None)
+    }
+
+    async fn described(
+        catalog: &Arc<dyn Catalog>,
+        storage: &Storage,
+        name: &TableName,
+        Described { location, metadata, stores }: Described,
+        is_staged: bool,
+    ) -> Result<Self> {
+        let storage = stores.into_iter().fold(storage.clone(), Storage::with_stores);
+        let Some(json) = metadata else { return Self::from_file(catalog, &storage, name, &location).await };
+        Ok(Self::new(catalog, &storage, name, (!is_staged).then_some(location), MetadataFile::from_json(json)?))
+    }
+
+    /// This staged table as its catalog wants it, with the location and credentials to write its first rows.
+    pub async fn staged_by_catalog(&self) -> Result<Self> {
+        match self.catalog().stage(self).await? {
+            Some(described) => Self::described(self.catalog(), self.storage(), self.name(), described, true).await,
+            None => Ok(self.clone()),
+        }
+    }
+
+    /// The same version, with its files reached another way.
+    pub fn with_storage(&self, change: impl FnOnce(Storage) -> Storage) -> Self {
+        Self(self.0.clone(), change(self.1.clone()))
+    }
+
+    /// How many small reads to keep going, so that `threads` have work. An object store takes long to answer each.
+    pub fn reads_at_once(&self, threads: usize) -> usize {
+        if local_path(self.metadata().location()).is_some() { 2 * threads } else { (2 * threads).max(16) }
+    }
+
+    /// The version that a metadata file holds, whatever the catalog says.
+    pub async fn from_file(
+        catalog: &Arc<dyn Catalog>,
+        storage: &Storage,
+        name: &TableName,
+        file: &str,
+    ) -> Result<Self> {
+        Ok(Self::new(catalog, storage, name, Some(file.into()), MetadataFile::parse(&storage.read(file).await?)?))
+    }
+
+    /// Enters the table that a metadata file describes in a catalog.
+    pub async fn register(catalog: &Arc<dyn Catalog>, storage: &Storage, name: &TableName, file: &str) -> Result<Self> {
+        // A catalog that stores only a pointer would take one to anything. Others read the file themselves.
+        if !catalog.reads_metadata() {
+            let read = Self::from_file(catalog, storage, name, file).await;
+            read.map_err(|cause| cause.context(format_args!("cannot register {file}")))?;
+        }
+        if !catalog.register_table(name, file).await? {
+            bail!(AlreadyExists, "table {name} already exists");
+        }
+        Self::load(catalog, storage, name).await?.ok_or_else(|| error!(NotFound, "table {name} was dropped"))
+    }
+
+    /// A table that does not exist yet, and that its first commit creates. The fields get fresh ids.
+    pub fn stage(
+        catalog: &Arc<dyn Catalog>,
+        storage: &Storage,
+        name: &TableName,
+        (schema, spec, order): (Schema, UnboundPartitionSpec, SortOrder),
+        location: String,
+        mut properties: HashMap<String, String>,
+    ) -> Result<Self> {
+        let versions = [("2", FormatVersion::V2), ("1", FormatVersion::V1), ("3", FormatVersion::V3)];
+        let version = Properties(&properties).choice("format-version", &versions)?;
+        properties.remove("format-version");
+        properties.entry("write.parquet.compression-codec".into()).or_insert_with(|| "zstd".into());
+        let metadata = TableMetadataBuilder::new(schema, spec, order, location, version, properties)?.build()?.metadata;
+        Ok(Self::new(catalog, storage, name, None, MetadataFile::new(metadata)?))
+    }
+
+    fn new(
+        catalog: &Arc<dyn Catalog>,
+        storage: &Storage,
+        name: &TableName,
+        metadata_location: Option<String>,
+        file: MetadataFile,
+    ) -> Self {
+        let metadata = &file.metadata;
+        let mut schemas: Vec<SchemaRef> = metadata.schemas_iter().cloned().collect();
+        schemas.sort_by_key(|schema| (schema.schema_id() != metadata.current_schema_id(), -schema.schema_id()));
+        let spec_field = |field: &iceberg::spec::PartitionField| {
+            let source = schemas.iter().find_map(|schema| schema.field_by_id(field.source_id));
+            // Only a void field outlives every schema with its source, and its values are all null.
+            let source_kind = source.and_then(|s| s.field_type.as_primitive_type()).unwrap_or(&PrimitiveType::Int);
+            SpecField {
+                id: field.field_id,
+                name: field.name.clone(),
+                source_id: field.source_id,
+                source_kind: source_kind.clone(),
+                transform: field.transform,
+                kind: transform::result_type(field.transform, source_kind),
+            }
+        };
+        let specs = metadata.partition_specs_iter().map(|spec| {
+            (spec.spec_id(), Spec { id: spec.spec_id(), fields: spec.fields().iter().map(spec_field).collect() })
+        });
+        let (catalog, name, specs) = (catalog.clone(), name.clone(), specs.collect());
+        Self(
+            Arc::new(Inner { catalog, name, metadata_location, file, schemas_newest_first: schemas, specs }),
+            storage.clone(),
+        )
+    }
+
+    /// The table's version now. It is an error if the table has been dropped, or dropped and made anew.
+    pub async fn refresh(&self) -> Result<Self> {
+        if self.is_staged() {
+            return Ok(self.clone());
+        }
+        match Self::load_unless_current(self.catalog(), self.storage(), self.name(), Some(self)).await? {
+            Some(table) if table.metadata().uuid() == self.metadata().uuid() => Ok(table),
+            Some(_) => bail!(NotFound, "table {} was dropped, and another now has its name", self.name()),
+            None => bail!(NotFound, "table {} was dropped", self.name()),
+        }
+    }
+
+    /// The table as it would be after `updates`, which are not committed.
+    pub fn preview(&self, updates: &[iceberg::TableUpdate]) -> Result<Self> {
+        let (file, _) = self.0.file.updated(self.metadata_location(), updates)?;
+        Ok(Self::new(self.catalog(), self.storage(), self.name(), self.0.metadata_location.clone(), file))
+    }
+
+    /// The table's name in its catalog.
+    pub fn name(&self) -> &TableName {
+        &self.0.name
+    }
+
+    /// The table's catalog.
+    pub fn catalog(&self) -> &Arc<dyn Catalog> {
+        &self.0.catalog
+    }
+
+    /// Where its files are.
+    pub fn storage(&self) -> &Storage {
+        &self.1
+    }
+
+    /// The metadata.
+    pub fn metadata(&self) -> &TableMetadata {
+        &self.0.file.metadata
+    }
+
+    pub(crate) fn metadata_file(&self) -> &MetadataFile {
+        &self.0.file
+    }
+
+    /// The file that the metadata was read from.
+    pub fn metadata_location(&self) -> Option<&str> {
+        self.0.metadata_location.as_deref()
+    }
+
+    /// Whether the table is yet to be created.
+    pub fn is_staged(&self) -> bool {
+        self.0.metadata_location.is_none()
+    }
+
+    /// The format version.
+    pub fn version(&self) -> FormatVersion {
+        self.metadata().format_version()
+    }
+
+    /// The properties.
+    pub fn properties(&self) -> Properties<'_> {
+        Properties(self.metadata().properties())
+    }
+
+    /// The current columns.
+    pub fn fields(&self) -> &[NestedFieldRef] {
+        self.metadata().current_schema().as_struct().fields()
+    }
+
+    /// The current schema, and then the others by falling id.
+    pub(crate) fn schemas_newest_first(&self) -> impl Iterator<Item = &SchemaRef> {
+        self.0.schemas_newest_first.iter()
+    }
+
+    /// A primitive field in its latest form, even if it has been dropped.
+    pub fn column_ever(&self, id: i32) -> Option<ColumnPath> {
+        self.schemas_newest_first().find_map(|schema| ColumnPath::by_id(schema.as_struct().fields(), id))
+    }
+
+    /// A primitive field's latest type, even if it has been dropped.
+    pub fn kind_of(&self, id: i32) -> Option<&PrimitiveType> {
+        self.schemas_newest_first().find_map(|schema| schema.field_by_id(id))?.field_type.as_primitive_type()
+    }
+
+    /// A partition spec.
+    pub fn spec(&self, id: i32) -> Result<&Spec> {
+        self.0.specs.get(&id).ok_or_else(|| error!(NotFound, "table {} has no partition spec {id}", self.name()))
+    }
+
+    /// Every partition spec.
+    pub fn specs(&self) -> impl Iterator<Item = &Spec> {
+        self.0.specs.values()
+    }
+
+    /// The branches and tags.
+    pub fn refs(&self) -> &BTreeMap<String, SnapshotReference> {
+        &self.0.file.refs
+    }
+
+    /// The newest snapshot of a branch. Only main may have none.
+    pub fn head(&self, branch: &str) -> Result<Option<&SnapshotRef>> {
+        match self.refs().get(branch) {
+            Some(reference) if !reference.is_branch() => {
+                bail!(Invalid, "{branch} is a tag, and only a branch can change")
+            }
+            Some(reference) => match self.metadata().snapshot_by_id(reference.snapshot_id) {
+                None => bail!(Corrupt, "branch {branch} of table {} points to a missing snapshot", self.name()),
+                head => Ok(head),
+            },
+            None if branch == MAIN_BRANCH => Ok(None),
+            None => {
+                let hint = names::suggestion(branch, self.refs().keys());
+                bail!(NotFound, "table {} has no branch {branch}{hint}", self.name())
+            }
+        }
+    }
+
+    /// Where a new metadata file of this name goes.
+    pub(crate) fn metadata_path(&self, file_name: &str) -> String {
+        match self.properties().get("write.metadata.path") {
+            Some(folder) => format!("{}/{file_name}", folder.trim_end_matches('/')),
+            None => format!("{}/metadata/{file_name}", self.metadata().location()),
+        }
+    }
+
+    /// Refuses a table that is encrypted: files written in the clear would defeat that.
+    pub fn check_not_encrypted(&self) -> Result<()> {
+        if self.properties().get("encryption.key-id").is_some() || self.metadata().encryption_keys_iter().len() > 0 {
+            bail!(Unsupported, "table {} is encrypted, which is not supported", self.name());
+        }
+        Ok(())
+    }
+}

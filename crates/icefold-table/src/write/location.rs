@@ -1,0 +1,60 @@
+//! Where data files go.
+
+use crate::partition::{Partition, Spec};
+use crate::{Result, Table};
+
+/// File systems allow 255 bytes in a name, and nothing reads a partition's value from its path.
+const MAX_ESCAPED_BYTES: usize = 120;
+
+#[derive(Debug)]
+pub(super) struct Locations {
+    root: String,
+    /// Set if paths begin with a hash, which spreads requests over an object store's servers.
+    hashed: Option<Hashed>,
+}
+
+#[derive(Debug)]
+struct Hashed {
+    /// Tells tables apart when they share a data path.
+    table_folders: Option<String>,
+    has_partition_folders: bool,
+}
+
+impl Locations {
+    pub(super) fn new(table: &Table) -> Result<Self> {
+        let (properties, location) = (table.properties(), table.metadata().location());
+        let is_hashed = properties.flag("write.object-storage.enabled", false)?;
+        let chosen = properties
+            .get("write.data.path")
+            .or(properties.get("write.object-storage.path").filter(|_| is_hashed))
+            .or(properties.get("write.folder-storage.path"));
+        let root = chosen.map_or_else(|| format!("{location}/data"), |path| path.trim_end_matches('/').into());
+        table.storage().check_reachable(&root)?;
+        let last_two = location.rmatch_indices('/').nth(1).map_or(location, |(slash, _)| &location[slash + 1..]);
+        let hashed = Hashed {
+            table_folders: (!root.starts_with(location)).then(|| last_two.trim_start_matches('/').into()),
+            has_partition_folders: properties.flag("write.object-storage.partitioned-paths", true)?,
+        };
+        Ok(Self { root, hashed: is_hashed.then_some(hashed) })
+    }
+
+    pub(super) fn of(&self, spec: &Spec, partition: &Partition, name: &str) -> String {
+        let escape = |text: &str| {
+            let mut escaped: String = form_urlencoded::byte_serialize(text.as_bytes()).collect();
+            escaped.truncate(MAX_ESCAPED_BYTES);
+            escaped
+        };
+        let has_folders =
+            !spec.is_unpartitioned() && self.hashed.as_ref().is_none_or(|hashed| hashed.has_partition_folders);
+        let relative = if has_folders { format!("{}/{name}", spec.describe(partition, escape)) } else { name.into() };
+        let Some(hashed) = &self.hashed else { return format!("{}/{relative}", self.root) };
+
+        let bits = format!("{:020b}", murmur3::murmur3_32(&mut relative.as_bytes(), 0).unwrap_or_default() & 0xF_FFFF);
+        let hash = format!("{}/{}/{}/{}/{}", self.root, &bits[..4], &bits[4..8], &bits[8..12], &bits[12..]);
+        match &hashed.table_folders {
+            Some(folders) => format!("{hash}/{folders}/{relative}"),
+            None if hashed.has_partition_folders => format!("{hash}/{relative}"),
+            None => format!("{hash}-{relative}"),
+        }
+    }
+}
