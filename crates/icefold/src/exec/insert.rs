@@ -1,0 +1,173 @@
+//! Writes a query's rows to a table, and commits them as one append or overwrite.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BinaryArray};
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::datasource::sink::DataSink;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
+use futures::TryStreamExt;
+use iceberg::spec::Operation;
+use icefold_curve::Sizing;
+use icefold_table::commit::{Change, Outcome};
+use icefold_table::file_name::FileName;
+use icefold_table::layout::Layout;
+use icefold_table::manifest::DataFile;
+use icefold_table::metrics::WriteMetrics;
+use icefold_table::partition::Partitioner;
+use icefold_table::resources::Budget;
+use icefold_table::storage::NewFiles;
+use icefold_table::write::{Clusterer, FileFormat, Keying, Packer, Placement, Writer};
+use icefold_table::{ErrorKind, Table, bail};
+use tokio_util::sync::CancellationToken;
+
+use crate::error::Result;
+use crate::session::{Extension, resources, unless_cancelled};
+
+#[derive(Debug, Clone)]
+pub(crate) struct InsertSink {
+    table: Table,
+    schema: SchemaRef,
+    layout: Layout,
+    format: Arc<FileFormat>,
+    shuffles: bool,
+    /// What is committed, but for the new files.
+    change: Change,
+    metrics: Arc<WriteMetrics>,
+}
+
+/// An id for the files of one statement. Later statements get higher ones, which is how runs are ordered by age.
+pub(crate) fn new_run_id() -> u64 {
+    (chrono::Utc::now().timestamp_micros() as u64) << 10 | rand::random_range(0..1 << 10)
+}
+
+impl InsertSink {
+    /// Refuses, before any write, a table that cannot be written.
+    pub(crate) fn new(table: &Table, schema: SchemaRef, shuffles: bool, change: Change) -> Result<Self> {
+        table.check_committable()?;
+        table.properties().target_file_size()?;
+        let (layout, spec_id) = (Layout::of_table(table)?, table.metadata().default_partition_spec_id());
+        Partitioner::new(table.spec(spec_id)?, table.fields())?;
+        let format = Arc::new(FileFormat::new(table, table.fields(), spec_id, &layout)?);
+        Ok(Self { table: table.clone(), schema, layout, format, shuffles, change, metrics: Arc::default() })
+    }
+
+    async fn insert(
+        self,
+        rows: SendableRecordBatchStream,
+        context: Arc<TaskContext>,
+        cancel: CancellationToken,
+    ) -> Result<u64> {
+        let files = NewFiles::new(self.table.storage());
+        let work = async {
+            let (added, count) = unless_cancelled(&cancel, self.write(rows, &context, &files)).await?;
+            let written: u64 = added.iter().map(|file| file.record_count).sum();
+            if written != count {
+                bail!(Internal, "{count} rows were given and {written} written, so nothing was committed");
+            }
+            files.sync().await?;
+            let mut change = Change { added, ..self.change.clone() };
+            if change.added.is_empty() {
+                change.operation = Operation::Delete;
+            }
+            match self.table.commit(&change, &cancel).await? {
+                Outcome::Committed(committed) => {
+                    Extension::in_config(context.session_config()).committed(&self.table, &committed);
+                }
+                _ if self.table.is_staged() => self.table.update(|_| Ok(Vec::new())).await?,
+                _ => {}
+            }
+            Ok(count)
+        };
+        let result: Result<u64> = work.await;
+        if result.as_ref().is_err_and(|failure| failure.kind() != Some(ErrorKind::CommitUnknown)) {
+            files.discard().await;
+        }
+        result
+    }
+
+    async fn write(
+        &self,
+        mut rows: SendableRecordBatchStream,
+        context: &TaskContext,
+        files: &NewFiles,
+    ) -> Result<(Vec<DataFile>, u64)> {
+        let (table, resources) = (&self.table, resources(context));
+        let target = table.properties().target_file_size()?;
+        let writer = Arc::new(Writer {
+            format: self.format.clone(),
+            placement: Placement::ByRow(Partitioner::new(
+                table.spec(table.metadata().default_partition_spec_id())?,
+                table.fields(),
+            )?),
+            name: FileName {
+                layout: self.layout.fingerprint(),
+                target,
+                run: new_run_id(),
+                is_settled: false,
+                writer: rand::random(),
+            },
+            sizing: Sizing::default(),
+            bytes_per_row: None,
+            files: files.clone(),
+            // The query needs the other half.
+            budget: Arc::new(Budget::new(&resources, resources.memory_limit() / 2)?),
+            resources,
+            metrics: self.metrics.clone(),
+            count: 0.into(),
+        });
+        let mut count = 0;
+        if self.layout == Layout::Packed && !self.shuffles {
+            let mut packer = Packer::new(writer, None);
+            while let Some(batch) = rows.try_next().await? {
+                count += batch.num_rows() as u64;
+                packer.push(batch.columns()).await?;
+            }
+            return Ok((packer.finish().await?, count));
+        }
+        let clusterer = Clusterer::new(writer, Keying::Raw(self.layout.curve()));
+        while let Some(batch) = rows.try_next().await? {
+            count += batch.num_rows() as u64;
+            clusterer.push(&[batch.columns(), &self.keys(batch.columns(), batch.num_rows())?].concat()).await?;
+        }
+        Ok((clusterer.finish().await?, count))
+    }
+
+    fn keys(&self, columns: &[ArrayRef], rows: usize) -> Result<Vec<ArrayRef>> {
+        if self.layout == Layout::Packed {
+            return Ok(vec![Arc::new(BinaryArray::from_iter_values((0..rows).map(|_| rand::random::<[u8; 6]>())))]);
+        }
+        let values = self.layout.columns().into_iter().map(|column| column.values(columns));
+        Ok(self.layout.keys(&values.collect::<Result<Vec<_>, _>>()?)?)
+    }
+}
+
+impl DisplayAs for InsertSink {
+    fn fmt_as(&self, _format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "IcebergInsert(table={}, layout={})", self.table.name(), self.layout)
+    }
+}
+
+#[async_trait]
+impl DataSink for InsertSink {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(super::write_metrics(&self.metrics))
+    }
+
+    async fn write_all(
+        &self,
+        rows: SendableRecordBatchStream,
+        context: &Arc<TaskContext>,
+    ) -> datafusion::error::Result<u64> {
+        let insert = |cancel| self.clone().insert(rows, context.clone(), cancel);
+        Ok(Extension::in_config(context.session_config()).run_to_the_end(insert).await?)
+    }
+}

@@ -1,0 +1,54 @@
+//! The physical operators that read and write tables.
+
+mod insert;
+mod lazy;
+mod scan;
+mod statistics;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet};
+use datafusion::physical_plan::{Partitioning, PlanProperties};
+use icefold_table::metrics::WriteMetrics;
+pub(crate) use insert::{InsertSink, new_run_id};
+pub(crate) use lazy::{deferred, lazy_table};
+pub(crate) use scan::ScanExec;
+pub(crate) use statistics::statistics;
+
+pub(crate) fn properties(schema: SchemaRef, partitions: usize, emission: EmissionType) -> Arc<PlanProperties> {
+    let partitioning = Partitioning::UnknownPartitioning(partitions);
+    Arc::new(PlanProperties::new(EquivalenceProperties::new(schema), partitioning, emission, Boundedness::Bounded))
+}
+
+/// Figures for EXPLAIN ANALYZE. One whose name ends in `_time` is in nanoseconds.
+pub(crate) fn metrics_set(figures: &[(&'static str, u64)]) -> MetricsSet {
+    let set = ExecutionPlanMetricsSet::new();
+    for &(name, value) in figures {
+        let builder = MetricBuilder::new(&set).with_type(MetricType::Summary);
+        if name.ends_with("_time") {
+            builder.subset_time(name, 0).add_duration(Duration::from_nanos(value));
+        } else {
+            builder.counter(name, 0).add(value as usize);
+        }
+    }
+    set.clone_inner()
+}
+
+pub(crate) fn write_metrics(metrics: &WriteMetrics) -> MetricsSet {
+    metrics_set(&[
+        ("files_written", metrics.files_written.get()),
+        ("row_groups_written", metrics.row_groups_written.get()),
+        ("row_groups_copied", metrics.row_groups_copied.get()),
+        ("rows_written", metrics.rows_written.get()),
+        ("rows_measured", metrics.rows_measured.get()),
+        ("bytes_written", metrics.bytes_written.get()),
+        ("bytes_spilled", metrics.bytes_spilled.get()),
+        ("spill_time", metrics.spill_time.get()),
+        ("load_time", metrics.load_time.get()),
+        ("encode_time", metrics.encode_time.get()),
+    ])
+}

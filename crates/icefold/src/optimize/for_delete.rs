@@ -1,0 +1,65 @@
+//! Copy-on-write deletes: the files that hold the rows are rewritten as by OPTIMIZE, with those rows left out.
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionState;
+use futures::{StreamExt, stream};
+use icefold_sql::ast::Name;
+use icefold_table::commit::Rewrite;
+use icefold_table::deletes::DeletedRows;
+use icefold_table::predicate::Predicate;
+use icefold_table::storage::NewFiles;
+use icefold_table::{ErrorKind, Table, bail};
+use tokio_util::sync::CancellationToken;
+
+use super::group::Run;
+use super::options::{BRANCH, USE_STARTING_SEQUENCE_NUMBER};
+use super::{Choice, Request, job_for};
+use crate::delete::Found;
+use crate::error::{Failure, Result};
+use crate::filter::Filter;
+use crate::session::{resources, unless_cancelled};
+
+/// Writes the new files. What has been written is in `files`, even after a failure.
+pub(crate) async fn rewrite_without(
+    state: &SessionState,
+    table: &Table,
+    branch: &str,
+    found: &Found,
+    files: &mut Vec<NewFiles>,
+    cancel: &CancellationToken,
+) -> Result<Vec<Rewrite>> {
+    let request = Request {
+        full: true,
+        filters: vec![Filter::Translated(found.predicate.clone())],
+        options: vec![(BRANCH.into(), branch.into()), (USE_STARTING_SEQUENCE_NUMBER.into(), "false".into())],
+        choice: Choice::Only(Arc::new(found.rows.keys().cloned().collect())),
+        ..Request::new(Name(Vec::new()))
+    };
+    let (job, resources) = (job_for(state.clone(), table.clone(), request).await?, resources(&state.task_ctx()));
+    if job.chosen().count() != found.rows.len() {
+        bail!(Internal, "not every file with rows to delete was chosen, so nothing was committed");
+    }
+    let mut deleted =
+        unless_cancelled(cancel, DeletedRows::find(table, &found.tasks, &Predicate::ALWAYS, &resources)).await?;
+    found.rows.iter().for_each(|(path, rows)| deleted.add(path, rows));
+
+    let (at_once, deleted) = (2 * resources.threads, Arc::new(deleted));
+    let run = Run::new(resources, at_once, cancel.child_token());
+    let groups = Vec::from_iter(job.groups.iter().map(|group| run.rewrite(&job, group, &deleted)));
+    let mut finished = stream::iter(groups).buffer_unordered(at_once);
+    let (mut rewrites, mut failure) = (Vec::new(), None::<Failure>);
+    while let Some(written) = finished.next().await {
+        match written {
+            Ok(written) => {
+                files.push(written.files);
+                rewrites.push(written.rewrite);
+            }
+            Err(cause) => {
+                run.cancel.cancel();
+                failure = failure.filter(|first| first.kind() != Some(ErrorKind::Cancelled)).or(Some(cause));
+            }
+        }
+    }
+    failure.map_or(Ok(rewrites), Err)
+}

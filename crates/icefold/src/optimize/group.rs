@@ -1,0 +1,181 @@
+//! Rewrites one group of files, up to the point where it can be committed.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use datafusion::physical_plan::collect;
+use icefold_table::commit::Rewrite;
+use icefold_table::deletes::DeletedRows;
+use icefold_table::file_name::FileName;
+use icefold_table::layout::Layout;
+use icefold_table::manifest::DataFile;
+use icefold_table::partition::Partitioner;
+use icefold_table::resources::{Budget, MEMORY_FLOOR, Resources, run_all};
+use icefold_table::scan::ScanTask;
+use icefold_table::select::Group;
+use icefold_table::storage::NewFiles;
+use icefold_table::write::{Copyable, KeyModel, Placement, Writer, sample_keys};
+use icefold_table::{bail, error};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use super::job::Job;
+use super::{logical, physical};
+use crate::error::Result;
+use crate::session::unless_cancelled;
+
+/// What the plan of one group runs with.
+#[derive(Debug)]
+pub(super) struct Work {
+    pub(super) writer: Arc<Writer>,
+    pub(super) deleted: Arc<DeletedRows>,
+    /// `None` for bin-packing.
+    pub(super) model: Option<Arc<KeyModel>>,
+    /// The files that bypass the scan.
+    pub(super) copies: Vec<Copyable>,
+    pub(super) rows_to_decode: u64,
+}
+
+/// A group whose new files are safely stored.
+pub(super) struct Written {
+    pub(super) group: Group,
+    pub(super) rewrite: Rewrite,
+    pub(super) files: NewFiles,
+}
+
+/// What all groups of a run share.
+pub(super) struct Run {
+    pub(super) id: u64,
+    pub(super) resources: Resources,
+    pub(super) groups_at_once: usize,
+    pub(super) cancel: CancellationToken,
+    /// Memory in megabytes. A large group waits for room, rather than spill beside small ones.
+    memory: Semaphore,
+    megabytes: usize,
+}
+
+impl Run {
+    pub(super) fn new(resources: Resources, groups_at_once: usize, cancel: CancellationToken) -> Self {
+        // The rest is for the positions of deleted rows.
+        let megabytes = (resources.memory_limit() / 16 * 15).clamp(MEMORY_FLOOR, 1 << 50) >> 20;
+        Self {
+            id: crate::exec::new_run_id(),
+            resources,
+            groups_at_once,
+            cancel,
+            memory: Semaphore::new(megabytes),
+            megabytes,
+        }
+    }
+
+    /// On any failure, the group's files are gone by the time this returns.
+    pub(super) async fn rewrite(&self, job: &Arc<Job>, group: &Group, deleted: &Arc<DeletedRows>) -> Result<Written> {
+        let Some(start) = job.snapshot.clone() else { bail!(Internal, "a group has no snapshot") };
+        let files = NewFiles::new(job.table.storage());
+        let work = async {
+            let outputs = self.write(job, group, deleted, &files).await?;
+            let live: u64 = group.tasks.iter().map(|task| deleted.live_rows(task)).sum();
+            let written: u64 = outputs.iter().map(|file| file.record_count).sum();
+            if written != live {
+                bail!(
+                    Internal,
+                    "{live} rows were to be rewritten and {written} were written, so nothing was committed"
+                );
+            }
+            files.sync().await?;
+            Ok(outputs)
+        };
+        match unless_cancelled(&self.cancel, work).await {
+            Ok(outputs) => {
+                let rewrite = Rewrite {
+                    start,
+                    inputs: group.tasks.clone(),
+                    outputs,
+                    keeps_sequence_number: job.settings.keeps_sequence_number,
+                };
+                Ok(Written { group: group.clone(), rewrite, files })
+            }
+            Err(failure) => {
+                files.discard().await;
+                Err(failure)
+            }
+        }
+    }
+
+    async fn write(
+        &self,
+        job: &Arc<Job>,
+        group: &Group,
+        deleted: &Arc<DeletedRows>,
+        files: &NewFiles,
+    ) -> Result<Vec<DataFile>> {
+        let (rules, is_packing) = (&job.settings.rules, job.layout == Layout::Packed);
+        let live_rows = |tasks: &[Arc<ScanTask>]| tasks.iter().map(|task| deleted.live_rows(task)).sum::<u64>();
+        if live_rows(&group.tasks) == 0 {
+            return Ok(Vec::new());
+        }
+        // Packing holds a row group at a time, and clustering would like to hold everything.
+        let held = if is_packing && group.partition.is_some() {
+            group.bytes().min(rules.target_file_size).min(128 << 20)
+        } else {
+            group.bytes()
+        };
+        let fair_share = self.megabytes / self.groups_at_once.min(job.groups.len()).max(1);
+        let megabytes = ((held >> 20) as usize * 10).max(fair_share).clamp(MEMORY_FLOOR >> 20, self.megabytes);
+        let _room = self.memory.acquire_many(megabytes as u32).await.map_err(|cause| error!(Internal, "{cause}"))?;
+
+        let bytes_per_row =
+            group.bytes() as f64 / group.tasks.iter().map(|task| task.file().record_count).sum::<u64>() as f64;
+        let placement = match &group.partition {
+            Some(partition) => Placement::Fixed(partition.clone()),
+            None => Placement::ByRow(Partitioner::new(job.table.spec(job.settings.output_spec_id)?, &job.fields)?),
+        };
+        let (layout, target) = (job.layout.fingerprint(), rules.target_file_size);
+        let writer = Arc::new(Writer {
+            format: job.format.clone(),
+            placement,
+            name: FileName {
+                layout,
+                target,
+                run: self.id,
+                is_settled: job.is_clustering && !rules.has_budget(),
+                writer: rand::random(),
+            },
+            sizing: rules.sizing(),
+            bytes_per_row: Some(bytes_per_row),
+            files: files.clone(),
+            budget: Arc::new(Budget::new(&self.resources, megabytes << 20)?),
+            resources: self.resources.clone(),
+            metrics: job.metrics.write.clone(),
+            count: 0.into(),
+        });
+
+        let (started, mut model, mut copies, mut decoded) = (Instant::now(), None, Vec::new(), group.tasks.clone());
+        if !is_packing {
+            let expected = (live_rows(&group.tasks) as f64 * bytes_per_row / target as f64, group.partition.is_some());
+            model = sample_keys(&job.table, &group.tasks, deleted, &job.layout, expected, &self.resources)
+                .await?
+                .map(Arc::new);
+            job.metrics.buckets.add(model.as_ref().map_or(0, |model| model.buckets() as u64));
+        } else if !rules.rewrite_all {
+            // Whoever asks for FULL wants the table's current settings applied to every row.
+            let check = |task: &Arc<ScanTask>| {
+                let is_whole =
+                    group.partition.as_ref() == Some(&task.file().partition) && deleted.of(&task.file().path).is_none();
+                let (writer, table, entry) = (writer.clone(), job.table.clone(), task.entry.clone());
+                async move { if is_whole { Copyable::check(&writer, table.storage(), &entry).await } else { Ok(None) } }
+            };
+            let checked = run_all(group.tasks.iter().map(check).collect(), 16).await?;
+            decoded =
+                group.tasks.iter().zip(&checked).filter(|pair| pair.1.is_none()).map(|pair| pair.0.clone()).collect();
+            copies = checked.into_iter().flatten().collect();
+        }
+        job.metrics.sample_time.add_time_since(started);
+
+        let work = Work { writer, deleted: deleted.clone(), model, copies, rows_to_decode: live_rows(&decoded) };
+        let plan = logical::write_files(job, decoded, Some(Arc::new(work)))?;
+        // Straight to the planner: the plan is already in its final form.
+        let plan = job.state.query_planner().create_physical_plan(&plan, &job.state).await?;
+        physical::files_of(&collect(plan, job.state.task_ctx()).await?)
+    }
+}

@@ -1,0 +1,95 @@
+//! `OPTIMIZE`: from a request to a job, from a job to a plan, and from a plan to a commit.
+
+mod builder;
+mod driver;
+mod for_delete;
+mod group;
+mod job;
+mod logical;
+pub mod options;
+mod physical;
+mod result;
+mod settings;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+pub use builder::RewriteDataFiles;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::DataFrame;
+pub(crate) use driver::MAX_REPLANS;
+pub(crate) use for_delete::rewrite_without;
+use icefold_sql::ast::{Name, Optimize, Options, Strategy};
+use icefold_table::Table;
+pub(crate) use job::key_columns;
+pub use result::RewriteResult;
+pub(crate) use settings::Settings;
+
+use self::job::Job;
+use crate::catalog::Resolver;
+use crate::error::Result;
+use crate::filter::Filter;
+
+/// An OPTIMIZE as it was asked for: in SQL, through the builder, or by another statement.
+#[derive(Debug, Clone)]
+pub(crate) struct Request {
+    pub(crate) table: Name,
+    pub(crate) full: bool,
+    pub(crate) filters: Vec<Filter>,
+    /// A sort without columns is by the table's own order.
+    pub(crate) strategy: Option<Strategy>,
+    pub(crate) options: Options,
+    pub(crate) choice: Choice,
+}
+
+/// By what rules files are chosen.
+#[derive(Debug, Clone)]
+pub(crate) enum Choice {
+    /// Those that gain, by their size, deletes and overlap.
+    ByGain,
+    /// By size and deletes alone, whatever the strategy.
+    AsSpark,
+    /// Those at these paths.
+    Only(Arc<HashSet<Arc<str>>>),
+}
+
+impl Request {
+    pub(crate) fn new(table: Name) -> Self {
+        Self { table, full: false, filters: Vec::new(), strategy: None, options: Vec::new(), choice: Choice::ByGain }
+    }
+}
+
+impl From<Optimize> for Request {
+    fn from(Optimize { table, full, filter, strategy, options }: Optimize) -> Self {
+        let filters = filter.into_iter().map(|filter| Filter::Sql(filter.into())).collect();
+        Self { full, filters, strategy, options, ..Self::new(table) }
+    }
+}
+
+/// Chooses the files, and writes nothing.
+async fn prepare(host: SessionState, request: Request) -> Result<Arc<Job>> {
+    let table = Resolver::new(&host).iceberg_table(&request.table).await?;
+    job_for(host, table, request).await
+}
+
+pub(crate) async fn execute(host: SessionState, request: Request) -> Result<RewriteResult> {
+    driver::run(prepare(host, request).await?).await
+}
+
+async fn job_for(host: SessionState, table: Table, request: Request) -> Result<Arc<Job>> {
+    // A host's planner consults only its own extension planners. Nor is there anything for an optimizer to do here.
+    let state = SessionStateBuilder::new_from_existing(host)
+        .with_query_planner(Arc::new(physical::Planner))
+        .with_optimizer_rules(Vec::new())
+        .with_physical_optimizer_rules(Vec::new())
+        .build();
+    Ok(Arc::new(Job::plan(Arc::new(state), table, request).await?))
+}
+
+/// The statement as a frame, which rewrites the table when it is executed.
+pub(crate) async fn plan(host: SessionState, request: Request) -> Result<DataFrame> {
+    let job = prepare(host, request).await?;
+    let plan: LogicalPlan = logical::commit(&job)?;
+    Ok(DataFrame::new((*job.state).clone(), plan))
+}

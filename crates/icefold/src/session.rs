@@ -1,0 +1,145 @@
+//! What Icefold keeps in a session, and what it takes from it.
+
+use std::fmt;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{self, MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::prelude::{SessionConfig, SessionContext};
+use icefold_table::Table;
+use icefold_table::commit::Committed;
+pub(crate) use icefold_table::resources::unless_cancelled;
+use icefold_table::resources::{MemoryPool, Reservation, Resources};
+use icefold_table::schema::UTC;
+use icefold_table::storage::Cache;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::error::Result;
+use crate::{Listener, Report, functions};
+
+/// Icefold's part of a session, kept as an extension of its configuration.
+#[derive(Default)]
+pub(crate) struct Extension {
+    /// The first one attached, which takes the names that the host has nothing for.
+    pub(crate) default_catalog: Mutex<Option<String>>,
+    pub(crate) listener: Mutex<Option<Arc<dyn Listener>>>,
+    /// The session's zone as of the latest statement, for the parts of DataFusion that pass no session along.
+    pub(crate) zone: Mutex<Option<Arc<str>>>,
+    /// The catalog and namespace that the session began in. Its views stay visible after a USE.
+    pub(crate) home: (String, String),
+    pub(crate) tasks: TaskTracker,
+    pub(crate) cache: Arc<OnceLock<Cache>>,
+    /// As of the latest statement.
+    pub(crate) table_functions: Mutex<Vec<String>>,
+    /// Whether INSERT OVERWRITE replaces only the partitions that it writes to.
+    pub(crate) overwrites_dynamically: AtomicBool,
+}
+
+impl Extension {
+    /// The session's extension, installed with Icefold's functions on first use.
+    pub(crate) fn of(ctx: &SessionContext) -> Arc<Self> {
+        let state = ctx.state_ref();
+        let mut state = state.write();
+        let extension = state.config().get_extension::<Self>().unwrap_or_else(|| {
+            let catalog = &state.config().options().catalog;
+            let extension = Arc::new(Self {
+                home: (catalog.default_catalog.clone(), catalog.default_schema.clone()),
+                ..Self::default()
+            });
+            extension.tasks.close();
+            state.config_mut().set_extension(extension.clone());
+            functions::register(&mut state);
+            extension
+        });
+        *extension.zone.lock() = state.config().options().execution.time_zone.as_deref().map(Arc::from);
+        *extension.table_functions.lock() = state.table_functions().keys().cloned().collect();
+        extension
+    }
+
+    pub(crate) fn in_config(config: &SessionConfig) -> Arc<Self> {
+        config.get_extension().unwrap_or_default()
+    }
+
+    pub(crate) fn zone(&self) -> Arc<str> {
+        self.zone.lock().clone().unwrap_or_else(|| UTC.into())
+    }
+
+    pub(crate) fn tell(&self, message: impl FnOnce(&dyn Listener)) {
+        let listener = self.listener.lock().clone();
+        listener.inspect(|listener| message(listener.as_ref()));
+    }
+
+    pub(crate) fn notice(&self, message: &str) {
+        self.tell(|listener| listener.notice(message));
+    }
+
+    pub(crate) fn committed(&self, table: &Table, committed: &Committed) {
+        self.report(table, || Report::commit(table, committed));
+    }
+
+    /// Gives a report to the listener and, in the background, to the table's catalog.
+    pub(crate) fn report(&self, table: &Table, make: impl FnOnce() -> Report) {
+        if self.listener.lock().is_none() && !table.catalog().takes_reports() {
+            return;
+        }
+        let (report, catalog, name) = (make(), table.catalog().clone(), table.name().clone());
+        self.tell(|listener| listener.report(&report));
+        if catalog.takes_reports() {
+            self.tasks.spawn(async move { catalog.report(&name, report.as_json()).await });
+        }
+    }
+
+    /// Runs work that writes files. Dropping the returned future only asks it to stop, so that it can finish a commit
+    /// that is under way, or remove its files.
+    pub(crate) async fn run_to_the_end<T, F>(&self, work: impl FnOnce(CancellationToken) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let cancel = CancellationToken::new();
+        let _cancel_on_drop = cancel.clone().drop_guard();
+        self.tasks.spawn(work(cancel)).await?
+    }
+}
+
+impl fmt::Debug for Extension {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Icefold")
+    }
+}
+
+/// The session's memory pool, temporary folder and parallelism.
+pub(crate) fn resources(context: &TaskContext) -> Resources {
+    let disk = &context.runtime_env().disk_manager;
+    let temp_dir = disk.tmp_files_enabled().then(|| disk.temp_dir_paths().pop().unwrap_or_else(std::env::temp_dir));
+    Resources {
+        memory: Arc::new(Pool(context.memory_pool().clone())),
+        temp_dir,
+        threads: context.session_config().target_partitions(),
+    }
+}
+
+#[derive(Debug)]
+struct Pool(Arc<dyn memory_pool::MemoryPool>);
+
+#[derive(Debug)]
+struct Reserved(MemoryReservation);
+
+impl MemoryPool for Pool {
+    fn limit(&self) -> Option<usize> {
+        if let MemoryLimit::Finite(bytes) = self.0.memory_limit() { Some(bytes) } else { None }
+    }
+
+    fn reserve(&self, name: &str) -> Box<dyn Reservation> {
+        Box::new(Reserved(MemoryConsumer::new(name).register(&self.0)))
+    }
+}
+
+impl Reservation for Reserved {
+    fn try_resize(&self, bytes: usize) -> bool {
+        self.0.try_resize(bytes).is_ok()
+    }
+}

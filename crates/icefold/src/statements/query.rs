@@ -1,0 +1,171 @@
+//! DataFusion's own statements, with names that match whatever their case.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::Transformed;
+use datafusion::config::Dialect;
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::error::DataFusionError;
+use datafusion::execution::context::SQLOptions;
+use datafusion::logical_expr::{Filter, LogicalPlan, Partitioning, Repartition};
+use datafusion::prelude::DataFrame;
+use datafusion::sql::parser::{CopyToSource, DFParserBuilder, Statement};
+use icefold_sql::{IcefoldDialect, MAX_NESTING, ParseError};
+use icefold_table::error;
+use sqlparser::ast;
+
+use super::{Scope, delete, dml_stand_in, insert, spelling};
+use crate::catalog::IcebergProvider;
+use crate::error::{Failure, Result};
+use crate::null_logic::with_exact_nulls;
+
+pub(super) async fn run(scope: &Scope<'_>, sql: &str, options: SQLOptions) -> Result<DataFrame> {
+    let statement = delete::for_truncate(scope, parse(scope, sql)?).await?;
+    let (inner, explain) = match &statement {
+        Statement::Explain(explain) => (&*explain.statement, Some(explain)),
+        other => (other, None),
+    };
+    if let Statement::Statement(inner) = inner
+        && let ast::Statement::Delete(delete) = &**inner
+        && let Some(frame) = delete::run(scope, delete).await?
+    {
+        options.verify_plan(&dml_stand_in()?)?;
+        return Ok(match explain {
+            Some(explain) => frame.explain(explain.verbose, explain.analyze)?,
+            None => frame,
+        });
+    }
+    let (plan, _) = plan(scope, statement).await?;
+    options.verify_plan(&plan)?;
+    Ok(scope.ctx.execute_logical_plan(plan).await?)
+}
+
+/// Whether `sql`, which our parser rejects, is DataFusion's syntax for a table of the host's.
+pub(super) fn is_hosts(scope: &Scope<'_>, sql: &str) -> bool {
+    let resolver = scope.resolver();
+    let Ok(parsed) = scope.state.sql_to_statement(sql, &scope.state.config().options().sql_parser.dialect) else {
+        return false;
+    };
+    match parsed {
+        Statement::Statement(statement) => match *statement {
+            ast::Statement::CreateTable(table) => {
+                let parts = spelling::name_of(&table.name).0;
+                let namespace = &parts[..parts.len().saturating_sub(1)];
+                resolver.is_hosts_namespace(namespace) || resolver.namespace(namespace, true).is_none()
+            }
+            ast::Statement::OptimizeTable { .. } | ast::Statement::AlterTable(_) | ast::Statement::Explain { .. } => {
+                false
+            }
+            _ => resolver.current_catalog().is_none(),
+        },
+        _ => false,
+    }
+}
+
+pub(super) fn parse(scope: &Scope<'_>, sql: &str) -> Result<Statement> {
+    let dialect = &scope.state.config().options().sql_parser.dialect;
+    if *dialect != Dialect::Generic {
+        return Ok(scope.state.sql_to_statement(sql, dialect)?);
+    }
+    let parsed = DFParserBuilder::new(icefold_sql::tokenize(sql)?)
+        .with_dialect(&IcefoldDialect)
+        .with_recursion_limit(MAX_NESTING)
+        .build();
+    let mut statements =
+        parsed.and_then(|mut parser| parser.parse_statements()).map_err(|error| match error.find_root() {
+            DataFusionError::SQL(cause, _) => Failure::from(ParseError::from_parser(cause, sql)),
+            _ => Failure(error),
+        })?;
+    let only = statements.pop_front().filter(|_| statements.is_empty());
+    Ok(only.ok_or_else(|| error!(Invalid, "give exactly one statement at a time"))?)
+}
+
+/// A query of our own, for parts of the user's to be put into.
+pub(super) fn template(sql: &'static str) -> Result<Box<ast::Query>> {
+    let parsed = sqlparser::parser::Parser::new(&IcefoldDialect).try_with_sql(sql).and_then(|mut p| p.parse_query());
+    Ok(parsed.map_err(|cause| error!(Internal, "{cause}"))?)
+}
+
+/// The statement's plan, and whether it asks for its rows to be distributed at random.
+pub(super) async fn plan(scope: &Scope<'_>, mut statement: Statement) -> Result<(LogicalPlan, bool)> {
+    let mut inner = &mut statement;
+    while let Statement::Explain(explain) = inner {
+        inner = &mut explain.statement;
+    }
+    let (mut partition, mut state) = (Vec::new(), None);
+    let quoted = match inner {
+        Statement::Statement(statement) => {
+            // Every view lasts as long as the session, and DataFusion rejects the word.
+            if let ast::Statement::CreateView(view) = &mut **statement {
+                view.temporary = false;
+            }
+            if let ast::Statement::Insert(insert) = &mut **statement {
+                insert::check_partition_values(insert)?;
+            }
+            let quoted = spelling::make_exact(scope, &mut **statement).await?;
+            if let ast::Statement::Insert(insert) = &mut **statement {
+                partition = insert::take_partition_clause(scope, insert).await?;
+                state = insert::plan_inner_values_apart(scope, insert).await?;
+            }
+            quoted
+        }
+        Statement::CopyTo(copy) => match &mut copy.source {
+            CopyToSource::Query(query) => spelling::make_exact(scope, &mut **query).await?,
+            CopyToSource::Relation(_) => Vec::new(),
+        },
+        _ => Vec::new(),
+    };
+    let plan = state
+        .as_ref()
+        .unwrap_or(&scope.state)
+        .statement_to_plan(statement)
+        .await
+        .map_err(|error| with_hint(error, &quoted))?;
+
+    // DataFusion cannot run DISTRIBUTE BY. Our writer gathers each partition's rows by itself, and can shuffle.
+    let mut shuffles = false;
+    let plan = plan.transform_up_with_subqueries(|node| match node {
+        LogicalPlan::Repartition(Repartition { input, partitioning_scheme: Partitioning::DistributeBy(keys) }) => {
+            shuffles |= keys.iter().any(|key| key.is_volatile());
+            Ok(Transformed::yes(Arc::unwrap_or_clone(input)))
+        }
+        LogicalPlan::Filter(filter) => Ok(Transformed::yes(LogicalPlan::Filter(Filter::try_new(
+            with_exact_nulls(filter.predicate)?,
+            filter.input,
+        )?))),
+        LogicalPlan::Dml(mut insert) if shuffles || !partition.is_empty() => {
+            if let Some(table) =
+                (source_as_provider(&insert.target)?.as_ref() as &dyn Any).downcast_ref::<IcebergProvider>()
+            {
+                let mut table = table.clone();
+                (table.shuffles, table.partition) = (shuffles, partition.clone());
+                insert.target = provider_as_source(Arc::new(table));
+            }
+            Ok(Transformed::yes(LogicalPlan::Dml(insert)))
+        }
+        other => Ok(Transformed::no(other)),
+    })?;
+    Ok((plan.data, shuffles))
+}
+
+/// Spark reads text in double quotes as a string, so that is what an unknown name in them most likely is.
+fn with_hint(error: DataFusionError, quoted: &[String]) -> Failure {
+    let DataFusionError::SchemaError(cause, _) = error.find_root() else { return Failure(error) };
+    let datafusion::common::SchemaError::FieldNotFound { field, valid_fields } = &**cause else {
+        return Failure(error);
+    };
+    let name = &field.name;
+    if quoted.contains(name) {
+        return error!(
+            NotFound,
+            "there is no column \"{name}\"; double quotes are for names, so write a string in single quotes: '{name}'"
+        )
+        .into();
+    }
+    let hint = icefold_table::names::suggestion(
+        name,
+        valid_fields.iter().map(|valid| &valid.name).filter(|valid| *valid != name),
+    );
+    error!(NotFound, "there is no column {}{hint}", field.flat_name()).into()
+}

@@ -1,0 +1,241 @@
+//! Random histories of appends, deletes, evolution, rewrites under faults, rollbacks and clean-up. After every step the
+//! table is checked against a map, and every kept snapshot against the map as it was then.
+//!
+//! `ICEFOLD_HISTORIES=0..10000` chooses the seeds.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use chrono::{DateTime, TimeDelta, Utc};
+use iceberg::TableUpdate;
+use iceberg::spec::{FormatVersion, NestedField, PrimitiveType, Schema, Transform};
+use icefold::{ErrorKind, ExpireOptions, IcefoldContext, OrphanOptions};
+use parking_lot::Mutex;
+use rand::prelude::*;
+
+use crate::faults::{Damage, Fate, Strike};
+use crate::lake::Lake;
+
+/// What the table should hold: by `id`, the value of `v`, with -1 for null.
+#[derive(Default)]
+struct Model {
+    rows: BTreeMap<i64, i64>,
+    next_id: i64,
+    /// By snapshot, the id of the field `v` then, and the rows.
+    past: BTreeMap<i64, (i32, BTreeMap<i64, i64>)>,
+}
+
+const ROW: &str = "id * 1000 + k * 100 + coalesce(v, -1) + 1";
+
+fn as_numbers(rows: &BTreeMap<i64, i64>) -> Vec<i64> {
+    rows.iter().map(|(id, v)| id * 1000 + id % 3 * 100 + v + 1).collect()
+}
+
+#[derive(Clone)]
+struct History {
+    lake: Lake,
+    model: Arc<Mutex<Model>>,
+}
+
+impl History {
+    /// One step of another writer's.
+    async fn write(self, seed: u64) {
+        let (mut rng, lake, table) = (StdRng::seed_from_u64(seed), &self.lake, self.lake.table().await);
+        let victims: Vec<i64> = self.model.lock().rows.keys().copied().filter(|_| rng.random_bool(0.25)).collect();
+        match (rng.random_range(0..12), table.version()) {
+            (10, version) => {
+                let mode = if version > FormatVersion::V1 && rng.random() { "merge-on-read" } else { "copy-on-write" };
+                lake.sql(&format!("ALTER TABLE t SET TBLPROPERTIES ('write.delete.mode' = '{mode}')")).await;
+                let listed: String = victims.iter().map(|id| format!("{id}, ")).collect();
+                lake.sql(&format!("DELETE FROM t WHERE id IN ({listed} -1)")).await;
+                self.model.lock().rows.retain(|id, _| !victims.contains(id));
+            }
+            (0..=3, FormatVersion::V2 | FormatVersion::V3) if !victims.is_empty() => {
+                if rng.random() {
+                    lake.delete_keys_everywhere(&victims).await
+                } else {
+                    lake.delete_positions(&victims, rng.random()).await
+                }
+                self.model.lock().rows.retain(|id, _| !victims.contains(id));
+            }
+            (4, FormatVersion::V2 | FormatVersion::V3) => {
+                let sources = [
+                    None,
+                    Some((1, Transform::Bucket(2))),
+                    Some((2, Transform::Truncate(2))),
+                    Some((2, Transform::Identity)),
+                ];
+                lake.partition_by(*sources.choose(&mut rng).unwrap()).await;
+            }
+            (5, FormatVersion::V1 | FormatVersion::V2) => {
+                let format_version =
+                    if table.version() == FormatVersion::V1 { FormatVersion::V2 } else { FormatVersion::V3 };
+                lake.update(vec![TableUpdate::UpgradeFormatVersion { format_version }]).await;
+            }
+            (6, _) => {
+                // `v` is either widened, or dropped and added again.
+                let (mut fields, is_new) = (table.fields().to_vec(), rng.random_bool(0.3));
+                let (id, kind) = if is_new {
+                    (table.metadata().last_column_id() + 1, PrimitiveType::Int)
+                } else {
+                    (fields[2].id, PrimitiveType::Long)
+                };
+                fields[2] = NestedField::optional(id, "v", kind.into()).into();
+                let schema = Schema::builder().with_fields(fields).build().unwrap();
+                lake.update(vec![TableUpdate::AddSchema { schema }, TableUpdate::SetCurrentSchema { schema_id: -1 }])
+                    .await;
+                self.model.lock().rows.values_mut().filter(|_| is_new).for_each(|v| *v = -1);
+            }
+            _ => {
+                let (first, count) = (self.model.lock().next_id, rng.random_range(1..12));
+                lake.sql(&format!(
+                    "INSERT INTO t SELECT value, value % 3, value % 7 FROM range({first}, {})",
+                    first + count
+                ))
+                .await;
+                let mut model = self.model.lock();
+                model.rows.extend((first..first + count).map(|id| (id, id % 7)));
+                model.next_id += count;
+            }
+        }
+    }
+
+    /// One procedure. True if it leaves no stray file.
+    async fn care(&self, rng: &mut StdRng) -> bool {
+        let (lake, table) = (&self.lake, self.lake.table().await);
+        let (care, before) = (lake.ctx.maintain("t").await.unwrap(), lake.lineage().await);
+        let mut kept = Vec::from_iter(self.model.lock().past.keys().copied().filter(|&id| table.snapshot(id).is_ok()));
+        // Ids are random, and a seed must always give the same history.
+        kept.sort_by_cached_key(|id| self.model.lock().past[id].clone());
+        let (step, target) = (rng.random_range(0..8), kept.choose(rng).copied());
+        match (step, target) {
+            (0 | 1, Some(id)) => {
+                if care.rollback_to_snapshot(id).await.is_err() {
+                    care.set_current_snapshot(id).await.unwrap();
+                }
+                let mut model = self.model.lock();
+                let (field, rows) = model.past[&id].clone();
+                model.rows =
+                    rows.into_iter().map(|(id, v)| (id, if field == table.fields()[2].id { v } else { -1 })).collect();
+                return false;
+            }
+            (2, Some(id)) => {
+                drop(lake.sql(&format!("ALTER TABLE t CREATE OR REPLACE TAG kept AS OF VERSION {id}")).await)
+            }
+            (3, _) => {
+                let mut options = OrphanOptions::default();
+                options.file_list =
+                    Some(lake.stored().await.into_iter().map(|file| (file, DateTime::UNIX_EPOCH)).collect());
+                care.remove_orphan_files(options).await.unwrap();
+            }
+            (4, _) => _ = care.rewrite_manifests(None, &[]).await.unwrap(),
+            (5, _) => _ = care.rewrite_position_delete_files(None, &[("rewrite-all", "true")]).await.unwrap(),
+            _ => {
+                let mut options = ExpireOptions::default();
+                (options.older_than, options.retain_last) =
+                    (Some(Utc::now() + TimeDelta::hours(1)), Some(rng.random_range(1..4)));
+                options.clean_expired_metadata = rng.random();
+                care.expire_snapshots(options).await.unwrap();
+            }
+        }
+        if before.iter().all(|row| row[1].is_some()) {
+            assert_eq!(lake.lineage().await, before);
+        }
+        step == 3
+    }
+
+    /// Checks the table, and after a procedure every snapshot that it has.
+    async fn check(&self, every_snapshot: bool, place: &str) {
+        let (lake, table) = (&self.lake, self.lake.table().await);
+        let rows = self.model.lock().rows.clone();
+        assert_eq!(lake.numbers(&format!("SELECT {ROW} FROM t")).await, as_numbers(&rows), "{place}");
+        if let Some(head) = table.metadata().current_snapshot() {
+            let field = head.schema(table.metadata()).unwrap().field_id_by_name("v").unwrap();
+            if field == table.fields()[2].id {
+                self.model.lock().past.entry(head.snapshot_id()).or_insert((field, rows));
+            }
+        }
+        for id in Vec::from_iter(table.metadata().snapshots().map(|s| s.snapshot_id()).filter(|_| every_snapshot)) {
+            let read = lake.numbers(&format!("SELECT {ROW} FROM t VERSION AS OF {id}")).await;
+            assert!(self.model.lock().past.get(&id).is_none_or(|then| as_numbers(&then.1) == read), "{place}");
+        }
+    }
+
+    /// A rewrite under faults. True if its outcome was left unknown.
+    async fn rewrite(&self, rng: &mut StdRng) -> bool {
+        let lake = &self.lake;
+        let (before, mut is_disturbed) = (lake.lineage().await, false);
+        if rng.random_bool(0.3) {
+            let damage = *[Damage::LandsButFails, Damage::DiskFull, Damage::Truncated].choose(rng).unwrap();
+            lake.store.strikes.lock().push(Strike {
+                damage,
+                path: ["", ".parquet", ".avro"].choose(rng).unwrap(),
+                skip: rng.random_range(0..6),
+            });
+        } else {
+            let fates = (0..rng.random_range(0..4)).map(|_| match (rng.random_range(0..12), rng.random()) {
+                (0, _) => Fate::Rejected,
+                (1, _) => Fate::LandsSilently,
+                (2, _) => Fate::LandsAndCatalogDies,
+                (3, _) => Fate::LandsButLosesRace,
+                (4, _) => Fate::FailsUnexplained,
+                (5, _) => Fate::LosesRace,
+                (_, seed) => {
+                    is_disturbed = true;
+                    Fate::After(Box::pin(self.clone().write(seed)))
+                }
+            });
+            lake.fates(fates.collect::<Vec<_>>());
+        }
+        let is_faulty = !lake.store.strikes.lock().is_empty() || !lake.catalog.fates.lock().is_empty();
+        let filter = ["", "FULL", "WHERE k = 1", "FULL WHERE id < 9"].choose(rng).unwrap();
+        let strategy = ["BINPACK", "SORT BY v DESC, id", "ZORDER BY v, id", "HILBERT BY id, k"].choose(rng).unwrap();
+        let flags = ["partial-progress.enabled", "use-starting-sequence-number", "remove-dangling-deletes"]
+            .map(|name| format!("'{name}' = {}", rng.random::<bool>()));
+        let result = lake
+            .try_sql(&format!("OPTIMIZE t {filter} {strategy} OPTIONS ('min-input-files' = 2, {})", flags.join(", ")))
+            .await;
+
+        lake.store.strikes.lock().clear();
+        lake.fates([]);
+        *lake.catalog.is_down.lock() = false;
+        let kind =
+            result.as_ref().err().map(|error| icefold::find_error(error).unwrap_or_else(|| panic!("{error}")).kind());
+        assert!(kind.is_none() || (is_faulty && kind != Some(ErrorKind::Internal)), "{result:?}");
+        if !is_disturbed && before.iter().all(|row| row[1].is_some()) {
+            assert_eq!(lake.lineage().await, before);
+        }
+        kind == Some(ErrorKind::CommitUnknown)
+    }
+}
+
+async fn run_history(seed: u64) {
+    let mut rng = StdRng::seed_from_u64(seed);
+    let history =
+        History { lake: Lake::new("(id BIGINT, k INT, v INT)", rng.random_range(1..=3)).await, model: Arc::default() };
+    let merges_at = [2, 3, 100].choose(&mut rng).unwrap();
+    history
+        .lake
+        .sql(&format!("ALTER TABLE t SET TBLPROPERTIES ('commit.manifest.min-count-to-merge' = {merges_at})"))
+        .await;
+    let mut may_have_strays = false;
+    for step in 0..14 {
+        let (place, draw) = (format!("seed {seed}, step {step}"), if step > 1 { rng.random_range(0..10) } else { 9 });
+        match draw {
+            0..3 => may_have_strays |= history.rewrite(&mut rng).await,
+            3..6 => may_have_strays &= !history.care(&mut rng).await,
+            _ => history.clone().write(rng.random()).await,
+        }
+        assert!(may_have_strays || history.lake.strays().await.is_empty(), "{place}");
+        history.check((3..6).contains(&draw), &place).await;
+    }
+}
+
+#[tokio::test]
+async fn the_table_always_equals_the_model() {
+    let seeds = std::env::var("ICEFOLD_HISTORIES").unwrap_or("0..40".into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        tokio::spawn(run_history(seed)).await.unwrap_or_else(|_| panic!("seed {seed} failed"));
+    }
+}
