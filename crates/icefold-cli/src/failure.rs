@@ -1,0 +1,83 @@
+//! What the user is told when something fails, and the exit code that goes with it.
+
+use std::process::ExitCode;
+
+use datafusion::error::DataFusionError;
+use icefold::{ErrorKind, ParseError, find_error};
+
+#[derive(Debug)]
+pub struct Failure {
+    message: String,
+    code: u8,
+    /// Line and column within the statement.
+    within: Option<(u64, u64)>,
+    /// `file:line:column`, once known.
+    place: Option<String>,
+}
+
+impl Failure {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), code: 1, within: None, place: None }
+    }
+
+    /// Places the failure in the script `name`, given where its statement begins.
+    pub fn in_script(mut self, name: &str, (line, column): (u64, u64)) -> Self {
+        let (own_line, own_column) = self.within.take().unwrap_or((1, 1));
+        let column = if own_line == 1 { column + own_column - 1 } else { own_column };
+        self.place.get_or_insert(format!("{name}:{}:{column}", line + own_line - 1));
+        self
+    }
+
+    /// Prints it, and gives the exit code.
+    pub fn report(&self) -> ExitCode {
+        match (&self.place, self.within) {
+            _ if self.message.is_empty() => {}
+            (Some(place), _) => eprintln!("error: {place}: {}", self.message),
+            (None, Some((line, column))) => eprintln!("error: {} (line {line}, column {column})", self.message),
+            (None, None) => eprintln!("error: {}", self.message),
+        }
+        ExitCode::from(self.code)
+    }
+}
+
+impl From<ParseError> for Failure {
+    fn from(error: ParseError) -> Self {
+        Self { within: Some((error.line.max(1), error.column.max(1))), ..Self::new(error.message) }
+    }
+}
+
+impl From<DataFusionError> for Failure {
+    fn from(error: DataFusionError) -> Self {
+        if let Some(own) = find_error(&error) {
+            let code = match own.kind() {
+                ErrorKind::Conflict => 3,
+                ErrorKind::CommitUnknown => 4,
+                _ => 1,
+            };
+            return Self { code, ..Self::new(own.to_string()) };
+        }
+        match error.find_root() {
+            DataFusionError::External(cause) => {
+                cause.downcast_ref::<ParseError>().map_or_else(|| Self::new(cause.to_string()), |e| e.clone().into())
+            }
+            DataFusionError::Plan(message) | DataFusionError::Execution(message) => Self::new(message.as_str()),
+            DataFusionError::ResourcesExhausted(message) => {
+                Self::new(format!("out of memory; raise --memory-limit ({message})"))
+            }
+            other => Self::new(other.strip_backtrace()),
+        }
+    }
+}
+
+impl From<arrow::error::ArrowError> for Failure {
+    fn from(error: arrow::error::ArrowError) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    /// A reader such as `head` that has seen enough needs no message.
+    fn from(error: std::io::Error) -> Self {
+        Self::new(if error.kind() == std::io::ErrorKind::BrokenPipe { String::new() } else { error.to_string() })
+    }
+}

@@ -1,0 +1,112 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::output::Format;
+
+/// Cares for Apache Iceberg tables: OPTIMIZE ... ZORDER BY, without a cluster.
+///
+/// Starts a shell on a terminal, and otherwise runs a script from standard input.
+#[derive(Debug, Parser)]
+#[command(name = "icefold", version)]
+pub struct Flags {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    /// Statements to run; repeatable, and run in order with -f
+    #[arg(short = 'c', long = "command", value_name = "SQL", allow_hyphen_values = true)]
+    sql: Vec<String>,
+    /// A script to run, or - for standard input; repeatable
+    #[arg(short = 'f', long, value_name = "FILE")]
+    file: Vec<PathBuf>,
+    /// The folder of the embedded catalog and its tables [default: ./warehouse]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub warehouse: Option<PathBuf>,
+    /// The default catalog, among those of .pyiceberg.yaml and the PYICEBERG_* variables
+    #[arg(long, global = true, value_name = "NAME")]
+    pub catalog: Option<String>,
+    /// A property of the default catalog, or as catalog.NAME.KEY=VALUE of any; repeatable
+    #[arg(long = "conf", global = true, value_name = "KEY=VALUE")]
+    pub properties: Vec<String>,
+    /// Keeps what queries read from object stores in this folder [default with --cache-size: ~/.cache]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub cache_dir: Option<PathBuf>,
+    /// The most that the cache holds [default with --cache-dir: 10G]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
+    pub cache_size: Option<u64>,
+    /// How results are printed
+    #[arg(long, global = true, value_enum, default_value = "table", ignore_case = true)]
+    pub format: Format,
+    /// Such as 512M [default: half of the memory that the process may use]
+    #[arg(short = 'm', long, global = true, value_name = "SIZE", value_parser = size)]
+    pub memory_limit: Option<u64>,
+    /// [default: all cores that the process may use]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// Where rows spill when they do not fit in memory [default: the system's]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub temp_dir: Option<PathBuf>,
+    /// Sets ${NAME} for scripts; repeatable
+    #[arg(long = "var", global = true, value_name = "NAME=VALUE", value_parser = variable)]
+    pub variables: Vec<(String, String)>,
+    /// Prints no progress or timing
+    #[arg(short, long, global = true)]
+    pub quiet: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Shows what BINPACK and ZORDER do for the Star Schema Benchmark, in a temporary warehouse
+    Demo {
+        /// 1 is six million rows
+        #[arg(long, default_value = "0.1", value_parser = scale)]
+        scale: f64,
+    },
+}
+
+/// A `-c` or an `-f`.
+#[derive(Debug)]
+pub enum Input {
+    Text(String),
+    File(PathBuf),
+}
+
+impl Flags {
+    /// The flags, and the inputs in the order given. Wrong usage exits with 2.
+    pub fn from_command_line() -> (Self, Vec<Input>) {
+        let matches = Self::command().get_matches();
+        let flags = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let places = |name| matches.indices_of(name).into_iter().flatten();
+        let texts = places("sql").zip(flags.sql.iter().cloned().map(Input::Text));
+        let mut inputs: Vec<_> = texts.chain(places("file").zip(flags.file.iter().cloned().map(Input::File))).collect();
+        if flags.command.is_some() && !inputs.is_empty() {
+            Self::command().error(ErrorKind::ArgumentConflict, "-c and -f cannot be used with a subcommand").exit();
+        }
+        // clap would repeat the value, which may be a secret.
+        if flags.properties.iter().any(|pair| variable(pair).is_err()) {
+            Self::command().error(ErrorKind::ValueValidation, "write --conf KEY=VALUE").exit();
+        }
+        inputs.sort_by_key(|input| input.0);
+        (flags, inputs.into_iter().map(|input| input.1).collect())
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads.map_or_else(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get), usize::from)
+    }
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    icefold_table::size::parse_size(text).filter(|&bytes| bytes > 0).ok_or("write a size such as 512M or 4G")
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.map(|(name, value)| (name.into(), value.into())).ok_or("write NAME=VALUE")
+}
+
+fn scale(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|scale| crate::demo::SCALES.contains(scale)).ok_or("write a number from 0.001 to 1000")
+}

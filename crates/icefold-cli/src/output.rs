@@ -1,0 +1,139 @@
+//! Prints results, on standard output.
+
+use std::io::Write;
+
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use arrow::json::WriterBuilder;
+use arrow::json::writer::LineDelimited;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::util::pretty::pretty_format_batches_with_options;
+
+use crate::failure::Failure;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Tsv,
+    Json,
+    Ndjson,
+    Markdown,
+}
+
+/// A table's columns are as wide as their widest value, so its rows are held back. This many at most.
+const TABLE_ROWS: usize = 100_000;
+
+/// Prints one result as its batches arrive. Nothing is printed before the first, so a failure leaves no header.
+pub struct Printer {
+    format: Format,
+    schema: SchemaRef,
+    held: Vec<RecordBatch>,
+    pub rows: usize,
+}
+
+impl Printer {
+    pub fn new(format: Format, schema: SchemaRef) -> Self {
+        Self { format, schema, held: Vec::new(), rows: 0 }
+    }
+
+    pub fn push(&mut self, batch: RecordBatch) -> Result<(), Failure> {
+        let (mut out, is_first, count) = (Vec::new(), self.rows == 0, batch.num_rows());
+        match self.format {
+            _ if count == 0 => {}
+            Format::Table => {
+                self.held.push(batch);
+                if self.held.iter().map(RecordBatch::num_rows).sum::<usize>() >= TABLE_ROWS {
+                    self.table(&mut out)?;
+                }
+            }
+            Format::Json | Format::Ndjson => {
+                WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(&mut out).write(&batch)?;
+                if self.format == Format::Json {
+                    // JSON has no raw line ends within a value.
+                    out.iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b',');
+                    out.pop();
+                    out.insert(0, if is_first { b'[' } else { b',' });
+                }
+            }
+            Format::Csv | Format::Tsv | Format::Markdown => {
+                if is_first {
+                    self.header(&mut out)?;
+                }
+                let options = FormatOptions::default().with_null("NULL");
+                let columns = batch
+                    .columns()
+                    .iter()
+                    .map(|column| Ok((column.logical_nulls(), ArrayFormatter::try_new(column, &options)?)));
+                let columns = columns.collect::<Result<Vec<_>, Failure>>()?;
+                for row in 0..count {
+                    let cells = columns.iter().map(|(nulls, values)| {
+                        nulls
+                            .as_ref()
+                            .is_none_or(|nulls| nulls.is_valid(row))
+                            .then(|| values.value(row).try_to_string())
+                            .transpose()
+                    });
+                    self.line(cells.collect::<Result<_, _>>()?, &mut out)?;
+                }
+            }
+        }
+        self.rows += count;
+        Ok(std::io::stdout().write_all(&out)?)
+    }
+
+    pub fn finish(&mut self) -> Result<(), Failure> {
+        let mut out = Vec::new();
+        match (self.format, self.rows) {
+            // A statement such as CREATE has no result, not even an empty one.
+            _ if self.schema.fields().is_empty() => {}
+            (Format::Table, rows) if rows == 0 || !self.held.is_empty() => self.table(&mut out)?,
+            (Format::Json, rows) => writeln!(out, "{}]", if rows == 0 { "[" } else { "" })?,
+            (Format::Csv | Format::Tsv | Format::Markdown, 0) => self.header(&mut out)?,
+            _ => {}
+        }
+        let mut stdout = std::io::stdout();
+        Ok(stdout.write_all(&out).and_then(|()| stdout.flush())?)
+    }
+
+    fn table(&mut self, out: &mut Vec<u8>) -> Result<(), Failure> {
+        let mut batches = std::mem::take(&mut self.held);
+        batches.push(RecordBatch::new_empty(self.schema.clone()));
+        Ok(writeln!(
+            out,
+            "{}",
+            pretty_format_batches_with_options(&batches, &FormatOptions::default().with_null("NULL"))?
+        )?)
+    }
+
+    fn header(&self, out: &mut Vec<u8>) -> Result<(), Failure> {
+        self.line(self.schema.fields().iter().map(|field| Some(field.name().clone())).collect(), out)?;
+        if self.format == Format::Markdown {
+            self.line(vec![Some("---".into()); self.schema.fields().len()], out)?;
+        }
+        Ok(())
+    }
+
+    /// In CSV and TSV a null is nothing at all, and an empty string is `""`.
+    fn line(&self, cells: Vec<Option<String>>, out: &mut Vec<u8>) -> Result<(), Failure> {
+        let separator = if self.format == Format::Tsv { '\t' } else { ',' };
+        let spell = |cell: Option<String>| match (self.format, cell) {
+            (Format::Markdown, None) => "NULL".into(),
+            (Format::Markdown, Some(text)) => text
+                .replace('\\', "\\\\")
+                .replace('|', "\\|")
+                .replace('<', "&lt;")
+                .replace("\r\n", "\n")
+                .replace(['\n', '\r'], "<br>"),
+            (_, Some(text)) if text.is_empty() || text.contains([separator, '"', '\n', '\r']) => {
+                format!("\"{}\"", text.replace('"', "\"\""))
+            }
+            (_, text) => text.unwrap_or_default(),
+        };
+        let cells: Vec<String> = cells.into_iter().map(spell).collect();
+        match self.format {
+            Format::Markdown => Ok(writeln!(out, "| {} |", cells.join(" | "))?),
+            _ => Ok(writeln!(out, "{}", cells.join(&separator.to_string()))?),
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Runs scripts and statements, and stops them on a signal.
+
+use std::collections::HashMap;
+use std::io::IsTerminal;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::Int64Type;
+use datafusion::prelude::SessionContext;
+use futures::TryStreamExt;
+use icefold::IcefoldContext;
+use icefold_sql::{Statement, script};
+
+use tokio::sync::{Mutex, watch};
+
+use crate::console::Console;
+use crate::failure::Failure;
+use crate::flags::Flags;
+use crate::output::{Format, Printer};
+use crate::source::Script;
+
+pub struct Runner {
+    pub ctx: SessionContext,
+    pub format: Format,
+    pub shows_timing: bool,
+    /// How many `\i` deep the current script is.
+    pub depth: usize,
+    variables: HashMap<String, String>,
+    console: Arc<Console>,
+    /// A signal that comes between two statements of a script must stop the second.
+    signals: Mutex<watch::Receiver<()>>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Flow {
+    Continue,
+    Quit,
+}
+
+impl Runner {
+    pub fn new(flags: &Flags, warehouse: Option<&Path>) -> Result<Self, Failure> {
+        let console = Arc::new(Console::new(flags.quiet));
+        let ctx = crate::session::create(flags, warehouse, console.clone())?;
+        let (shows_timing, variables) =
+            (!flags.quiet && std::io::stderr().is_terminal(), flags.variables.iter().cloned().collect());
+        Ok(Self {
+            ctx,
+            format: flags.format,
+            shows_timing,
+            depth: 0,
+            variables,
+            console,
+            signals: Mutex::new(watch_signals()?),
+        })
+    }
+
+    /// Forgets any signal that came while nothing was running.
+    pub fn forget_signals(&mut self) {
+        self.signals.get_mut().mark_unchanged();
+    }
+
+    /// Runs a script, up to its first failure.
+    pub async fn script(&mut self, script: &Script) -> Result<Flow, Failure> {
+        let placed = |failure: Failure, piece: &script::Piece| match &script.name {
+            Some(name) => failure.in_script(name, (piece.line, piece.column)),
+            None => failure,
+        };
+        let pieces = script::split(&script.text);
+        // An unset variable stops a script before it begins.
+        let fill = |piece: &script::Piece| {
+            script::substitute(piece.text, &self.variables).map_err(|error| placed(error.into(), piece))
+        };
+        let texts = pieces.iter().map(fill).collect::<Result<Vec<_>, _>>()?;
+        for (piece, text) in pieces.iter().zip(texts) {
+            let flow = match text.strip_prefix('\\') {
+                Some(command) => Box::pin(crate::commands::run(self, command)).await,
+                None => self.statement(&text).await.map(|()| Flow::Continue),
+            };
+            if flow.map_err(|failure| placed(failure, piece))? == Flow::Quit {
+                return Ok(Flow::Quit);
+            }
+        }
+        Ok(Flow::Continue)
+    }
+
+    /// Runs a statement and prints its result.
+    pub async fn statement(&self, sql: &str) -> Result<(), Failure> {
+        let started = Instant::now();
+        let work = async {
+            let mut batches = self.ctx.icefold_sql(sql).await?.execute_stream().await?;
+            let (mut printer, mut failed_files) = (Printer::new(self.format, batches.schema()), 0);
+            while let Some(batch) = batches.try_next().await? {
+                let failed = batch
+                    .column_by_name("failed_data_files_count")
+                    .filter(|_| matches!(icefold_sql::parse(sql), Ok(Statement::Optimize(_) | Statement::Call(_))));
+                let failed =
+                    failed.and_then(|counts| arrow::compute::cast(counts, &arrow::datatypes::DataType::Int64).ok());
+                failed_files += failed.map_or(0, |counts| counts.as_primitive::<Int64Type>().value(0));
+                self.console.clear_bar();
+                printer.push(batch)?;
+            }
+            printer.finish()?;
+            Ok((printer.rows, failed_files))
+        };
+        let (rows, failed_files) = self.until_signal(work).await?;
+        if self.shows_timing {
+            eprintln!("{rows} row{} in {:.3} s", if rows == 1 { "" } else { "s" }, started.elapsed().as_secs_f64());
+        }
+        if failed_files > 0 {
+            Err(Failure::new(format!("{failed_files} files were not rewritten; the note says why")))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Runs a statement for its rows.
+    pub async fn query(&self, sql: &str) -> Result<Vec<RecordBatch>, Failure> {
+        self.until_signal(async { Ok(self.ctx.icefold_sql(sql).await?.collect().await?) }).await
+    }
+
+    /// On Ctrl-C or SIGTERM, cancels `work` and waits for it to clean up.
+    pub async fn until_signal<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        let mut signals = self.signals.lock().await;
+        let finished = tokio::select! {
+            biased;
+            Ok(()) = signals.changed() => None,
+            outcome = work => Some(outcome),
+        };
+        self.ctx.icefold_idle().await;
+        let commits = self.console.end_statement();
+        finished.unwrap_or_else(|| match commits.last() {
+            Some(last) => Err(Failure::new(format!("cancelled, after snapshot {last} had been committed"))),
+            None => Err(Failure::new("cancelled")),
+        })
+    }
+}
+
+/// From now on Ctrl-C and SIGTERM are reported instead of ending the process.
+fn watch_signals() -> std::io::Result<watch::Receiver<()>> {
+    let (sender, receiver) = watch::channel(());
+    #[cfg(unix)]
+    let streams = {
+        use tokio::signal::unix::{SignalKind, signal};
+        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]
+    };
+    #[cfg(windows)]
+    let streams = [tokio::signal::windows::ctrl_c()?];
+    for mut signals in streams {
+        let sender = sender.clone();
+        tokio::spawn(async move { while signals.recv().await.is_some() && sender.send(()).is_ok() {} });
+    }
+    Ok(receiver)
+}
