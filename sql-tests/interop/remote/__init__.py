@@ -1,0 +1,1 @@
+"""Real catalogs and object stores on loopback, and the tests that need them."""

@@ -1,0 +1,75 @@
+"""A table that Icefold cannot rewrite correctly is refused by name, with nothing written."""
+
+import pytest
+
+from harness import clause
+from samples import points
+from spark_tables import PLAIN, History
+
+
+@pytest.fixture
+def assert_refused(icefold, warehouse):
+    def check(name, reason):
+        before = warehouse.metadata_location(name), warehouse.stored(name)
+        for strategy in ("BINPACK", "ZORDER"):
+            message = icefold.error(f"OPTIMIZE {name} FULL {clause(strategy, 'id')}")
+            assert reason in message.lower()
+            assert (warehouse.metadata_location(name), warehouse.stored(name)) == before
+
+    return check
+
+
+@pytest.mark.parametrize("format", ["orc", "avro"])
+def test_other_file_formats(format, assert_refused, icefold, spark, warehouse):
+    t = History(spark, warehouse, warehouse.new_name(), "v2")
+    # Avro files have no bounds, so only a partition can keep one out of the WHERE below.
+    t.create(PLAIN, "truncate(10, id)", {"write.format.default": format})
+    t.insert(0, 10)
+    t.alter("SET TBLPROPERTIES ('write.format.default' = 'parquet')")
+    t.insert(10, 20)
+    assert_refused(t.name, format)
+    assert format in icefold.error(f"SELECT * FROM {t.name}").lower()
+
+    assert icefold.optimize(t.name, "WHERE id >= 10 SORT BY k")["rewritten_data_files_count"] == 1
+    assert sorted(row["id"] for row in spark.rows(f"SELECT id FROM {t.name}")) == sorted(t.ids)
+
+
+def test_variant_column(assert_refused, spark, warehouse):
+    t = History(spark, warehouse, warehouse.new_name(), "v3")
+    t.create("id int, payload variant")
+    t.insert(0, 10, "id, parse_json('[1]')")
+    assert_refused(t.name, "variant")
+
+
+def use_unknown_transform(metadata):
+    field = {"source-id": 1, "field-id": 1000, "name": "cell", "transform": "geohash[4]"}
+    metadata["partition-specs"].append({"spec-id": 1, "fields": [field]})
+    metadata.update({"default-spec-id": 1, "last-partition-id": 1000})
+
+
+@pytest.mark.parametrize(
+    ("reason", "edit"),
+    [
+        ("version 4", lambda metadata: metadata.update({"format-version": 4})),
+        ("encrypt", lambda metadata: metadata["properties"].update({"encryption.key-id": "k1"})),
+        ("transform", use_unknown_transform),
+    ],
+    ids=["format version 4", "encryption", "unknown transform"],
+)
+def test_metadata_from_the_future(reason, edit, assert_refused, warehouse):
+    name = warehouse.create(points(20), files=2)
+    warehouse.edit_metadata(name, edit)
+    assert_refused(name, reason)
+
+
+def test_an_unknown_transform_in_an_older_spec(assert_refused, icefold, warehouse):
+    def retire_spec(metadata):
+        metadata["partition-specs"][0]["fields"][0]["transform"] = "geohash[4]"
+        metadata["partition-specs"].append({"spec-id": 1, "fields": []})
+        metadata["default-spec-id"] = 1
+
+    name = warehouse.new_name()
+    icefold.sql(f"CREATE TABLE {name} PARTITIONED BY (id) AS SELECT value AS id FROM range(3)")
+    warehouse.edit_metadata(name, retire_spec)
+    assert_refused(name, "some chosen files")
+    assert icefold.select(f"SELECT id FROM {name} WHERE id = 1") == [{"id": 1}]
