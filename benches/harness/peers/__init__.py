@@ -1,0 +1,1 @@
+"""One program per peer. Each runs in its own process and times only the rewrite."""
