@@ -9,7 +9,7 @@ use icefold::{Catalog, Commit, CommitOutcome, Error, ErrorKind, IcefoldContext, 
 use icefold_table::names;
 
 use crate::failure::Failure;
-use crate::flags::Flags;
+use crate::flags::{Command, Flags};
 use crate::pyiceberg::{Configuration, Properties};
 
 const EMBEDDED: &str = "default";
@@ -24,7 +24,7 @@ impl Catalogs {
     /// `--warehouse` goes before a configured catalog of the same name, and is the default unless `--catalog` is given.
     pub fn find(flags: &Flags, warehouse: Option<&Path>, console: &dyn Listener) -> Result<Self, Failure> {
         let mut found = Configuration::default();
-        let asked = flags.catalog.clone().filter(|_| flags.command.is_none());
+        let asked = flags.catalog.clone().filter(|_| !matches!(flags.command, Some(Command::Demo { .. })));
         match found.read_file() {
             Err(cause) if warehouse.is_some() && asked.is_none() => console.notice(&cause),
             read => read.map_err(Failure::new)?,

@@ -46,15 +46,21 @@ impl From<ParseError> for Failure {
     }
 }
 
+impl From<icefold::Error> for Failure {
+    fn from(error: icefold::Error) -> Self {
+        let code = match error.kind() {
+            ErrorKind::Conflict => 3,
+            ErrorKind::CommitUnknown => 4,
+            _ => 1,
+        };
+        Self { code, ..Self::new(error.to_string()) }
+    }
+}
+
 impl From<DataFusionError> for Failure {
     fn from(error: DataFusionError) -> Self {
         if let Some(own) = find_error(&error) {
-            let code = match own.kind() {
-                ErrorKind::Conflict => 3,
-                ErrorKind::CommitUnknown => 4,
-                _ => 1,
-            };
-            return Self { code, ..Self::new(own.to_string()) };
+            return own.clone().into();
         }
         match error.find_root() {
             DataFusionError::External(cause) => {

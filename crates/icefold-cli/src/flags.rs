@@ -49,6 +49,9 @@ pub struct Flags {
     /// Where rows spill when they do not fit in memory [default: the system's]
     #[arg(long, global = true, value_name = "DIR")]
     pub temp_dir: Option<PathBuf>,
+    /// Runs OPTIMIZE and SELECT on the cluster that has this scheduler
+    #[arg(long, global = true, value_name = "HOST:PORT", value_parser = address)]
+    pub scheduler: Option<String>,
     /// Sets ${NAME} for scripts; repeatable
     #[arg(long = "var", global = true, value_name = "NAME=VALUE", value_parser = variable)]
     pub variables: Vec<(String, String)>,
@@ -64,6 +67,21 @@ pub enum Command {
         /// 1 is six million rows
         #[arg(long, default_value = "0.1", value_parser = scale)]
         scale: f64,
+    },
+    /// Runs the scheduler of a cluster
+    Scheduler {
+        /// Where it listens. It has no authentication, so only a trusted network may reach it
+        #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50050", value_parser = address)]
+        bind: String,
+    },
+    /// Runs tasks for the scheduler that --scheduler names
+    Executor {
+        /// Where other executors and clients fetch its results; port 0 is any free one
+        #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:0", value_parser = address)]
+        bind: String,
+        /// The host that they reach it by [default: the one it binds, else the one it connects from]
+        #[arg(long, value_name = "HOST")]
+        advertise: Option<String>,
     },
 }
 
@@ -85,6 +103,9 @@ impl Flags {
         if flags.command.is_some() && !inputs.is_empty() {
             Self::command().error(ErrorKind::ArgumentConflict, "-c and -f cannot be used with a subcommand").exit();
         }
+        if matches!(flags.command, Some(Command::Executor { .. })) && flags.scheduler.is_none() {
+            Self::command().error(ErrorKind::MissingRequiredArgument, "an executor needs --scheduler HOST:PORT").exit();
+        }
         // clap would repeat the value, which may be a secret.
         if flags.properties.iter().any(|pair| variable(pair).is_err()) {
             Self::command().error(ErrorKind::ValueValidation, "write --conf KEY=VALUE").exit();
@@ -100,6 +121,11 @@ impl Flags {
 
 fn size(text: &str) -> Result<u64, &'static str> {
     icefold_table::size::parse_size(text).filter(|&bytes| bytes > 0).ok_or("write a size such as 512M or 4G")
+}
+
+fn address(text: &str) -> Result<String, &'static str> {
+    let is_whole = text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+    (is_whole && !text.contains('/')).then(|| text.into()).ok_or("write HOST:PORT")
 }
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {

@@ -13,6 +13,7 @@ mod pyiceberg;
 mod runner;
 mod session;
 mod shell;
+mod signals;
 mod source;
 
 use std::io::IsTerminal;
@@ -41,11 +42,11 @@ fn main() -> ExitCode {
 fn run(flags: &Flags, mut inputs: Vec<Input>) -> Result<(), Failure> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime = builder.worker_threads(flags.threads()).thread_stack_size(STACK_BYTES).enable_all().build()?;
-    if let Some(Command::Demo { scale }) = flags.command {
-        return runtime.block_on(demo::run(flags, scale));
-    }
     let _in_runtime = runtime.enter();
-    let new_runner = || Runner::new(flags, flags.warehouse.as_deref());
+    if let Some(command) = &flags.command {
+        return runtime.block_on(subcommand(flags, command));
+    }
+    let new_runner = || runtime.block_on(Runner::new(flags, flags.warehouse.as_deref()));
     if inputs.is_empty() && std::io::stdin().is_terminal() {
         return shell::run(&runtime, &mut new_runner()?);
     }
@@ -61,4 +62,22 @@ fn run(flags: &Flags, mut inputs: Vec<Input>) -> Result<(), Failure> {
         }
     }
     Ok(())
+}
+
+async fn subcommand(flags: &Flags, command: &Command) -> Result<(), Failure> {
+    match command {
+        Command::Demo { scale } => demo::run(flags, *scale).await,
+        Command::Scheduler { bind } => Ok(icefold_cluster::run_scheduler(bind, signals::first()?).await?),
+        Command::Executor { bind, advertise } => {
+            let options = icefold_cluster::ExecutorOptions {
+                scheduler: flags.scheduler.clone().unwrap_or_default(),
+                bind: bind.clone(),
+                advertise: advertise.clone(),
+                threads: flags.threads(),
+                memory_limit: session::memory_limit(flags),
+                temp_dir: flags.temp_dir.clone().unwrap_or_else(std::env::temp_dir),
+            };
+            Ok(icefold_cluster::run_executor(options, signals::first()?).await?)
+        }
+    }
 }

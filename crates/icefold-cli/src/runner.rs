@@ -40,9 +40,9 @@ pub enum Flow {
 }
 
 impl Runner {
-    pub fn new(flags: &Flags, warehouse: Option<&Path>) -> Result<Self, Failure> {
+    pub async fn new(flags: &Flags, warehouse: Option<&Path>) -> Result<Self, Failure> {
         let console = Arc::new(Console::new(flags.quiet));
-        let ctx = crate::session::create(flags, warehouse, console.clone())?;
+        let ctx = crate::session::create(flags, warehouse, console.clone()).await?;
         let (shows_timing, variables) =
             (!flags.quiet && std::io::stderr().is_terminal(), flags.variables.iter().cloned().collect());
         Ok(Self {
@@ -52,7 +52,7 @@ impl Runner {
             depth: 0,
             variables,
             console,
-            signals: Mutex::new(watch_signals()?),
+            signals: Mutex::new(crate::signals::watch()?),
         })
     }
 
@@ -135,21 +135,4 @@ impl Runner {
             None => Err(Failure::new("cancelled")),
         })
     }
-}
-
-/// From now on Ctrl-C and SIGTERM are reported instead of ending the process.
-fn watch_signals() -> std::io::Result<watch::Receiver<()>> {
-    let (sender, receiver) = watch::channel(());
-    #[cfg(unix)]
-    let streams = {
-        use tokio::signal::unix::{SignalKind, signal};
-        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]
-    };
-    #[cfg(windows)]
-    let streams = [tokio::signal::windows::ctrl_c()?];
-    for mut signals in streams {
-        let sender = sender.clone();
-        tokio::spawn(async move { while signals.recv().await.is_some() && sender.send(()).is_ok() {} });
-    }
-    Ok(receiver)
 }

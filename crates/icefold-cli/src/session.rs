@@ -14,15 +14,14 @@ use crate::console::Console;
 use crate::failure::Failure;
 use crate::flags::Flags;
 
-pub fn create(flags: &Flags, warehouse: Option<&Path>, console: Arc<Console>) -> Result<SessionContext, Failure> {
+pub async fn create(flags: &Flags, warehouse: Option<&Path>, console: Arc<Console>) -> Result<SessionContext, Failure> {
     let catalogs = Catalogs::find(flags, warehouse, console.as_ref())?;
     let config = SessionConfig::new()
         .with_target_partitions(flags.threads())
         .with_default_catalog_and_schema(&catalogs.default, "default")
         .with_create_default_catalog_and_schema(false)
         .with_information_schema(true);
-    let limit = flags.memory_limit.unwrap_or_else(|| usable_memory() / 2);
-    let mut runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(GreedyMemoryPool::new(limit as usize)));
+    let mut runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(GreedyMemoryPool::new(memory_limit(flags))));
     if let Some(folder) = &flags.temp_dir {
         std::fs::create_dir_all(folder)
             .map_err(|cause| Failure::new(format!("cannot use --temp-dir {}: {cause}", folder.display())))?;
@@ -38,7 +37,14 @@ pub fn create(flags: &Flags, warehouse: Option<&Path>, console: Arc<Console>) ->
         ctx.set_icefold_cache(&folder, flags.cache_size.unwrap_or(10 << 30))?;
     }
     crate::demo::register_generators(&ctx);
+    if let Some(scheduler) = &flags.scheduler {
+        icefold_cluster::connect(&ctx, scheduler).await?;
+    }
     Ok(ctx)
+}
+
+pub fn memory_limit(flags: &Flags) -> usize {
+    flags.memory_limit.unwrap_or_else(|| usable_memory() / 2) as usize
 }
 
 /// The machine's memory, or the control group's if that is less.

@@ -4,7 +4,7 @@
 pub const MAX_KEYS: usize = 8;
 
 /// A way to put points in one order that keeps near points near.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, serde::Serialize, serde::Deserialize)]
 pub enum Curve {
     /// Interleaves the keys' bits, the first key's highest.
     Z,

@@ -41,7 +41,7 @@ impl Points {
 }
 
 /// A division of a cell into slabs along one key.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Cut {
     /// The key that is cut.
     pub key: usize,

@@ -10,7 +10,7 @@ use crate::key::{Keys, prefix};
 /// The sample's quantiles divide the values into slots: null, then each boundary value alone and each gap
 /// between two boundaries. A slot's id is the middle of its share of the sample, scaled to the whole `u32`
 /// range, so a key with five values weighs as much as one with a million.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct RangeIds {
     /// The boundaries of a numeric key, or the first bytes of each of `texts`.
     numbers: Vec<u64>,

@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 
 use crate::{Result, error};
 
-#[derive(Clone, Default, PartialEq, serde::Deserialize)]
+#[derive(Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(from = "HashMap<String, Json>")]
 pub(crate) struct Config(pub(crate) HashMap<String, String>);
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// What kind of thing went wrong.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The statement, an option or a value is wrong. Nothing was changed.
@@ -26,6 +26,8 @@ pub enum ErrorKind {
     Catalog,
     /// The catalog does not accept the credentials, or does not allow them this.
     Denied,
+    /// The cluster cannot be reached, or failed. Nothing more was committed.
+    Cluster,
     /// Memory or temporary space ran out.
     Resources,
     /// The statement was cancelled.

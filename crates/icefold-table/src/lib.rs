@@ -25,6 +25,7 @@ pub mod metadata_tables;
 pub mod metrics;
 pub mod names;
 pub mod partition;
+pub mod portable;
 pub mod predicate;
 pub mod properties;
 pub mod read;

@@ -33,6 +33,10 @@ impl MetadataFile {
         Self::from_json(to_json(&metadata)?)
     }
 
+    pub(crate) fn json(&self) -> &Json {
+        &self.json
+    }
+
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
         Self::from_json(Self::decode(bytes)?)
     }

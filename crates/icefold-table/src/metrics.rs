@@ -58,6 +58,42 @@ pub struct WriteMetrics {
     pub encode_time: Counter,
 }
 
+impl ReadMetrics {
+    /// Every counter, always in the same order.
+    pub fn all(&self) -> [&Counter; 10] {
+        [
+            &self.row_groups_read,
+            &self.row_groups_skipped_by_bounds,
+            &self.row_groups_skipped_by_dictionary,
+            &self.row_groups_skipped_by_bloom_filter,
+            &self.rows_decoded,
+            &self.rows_skipped,
+            &self.rows_skipped_by_page_index,
+            &self.rows_deleted,
+            &self.bytes_read,
+            &self.bytes_skipped,
+        ]
+    }
+}
+
+impl WriteMetrics {
+    /// Every counter, always in the same order, under the name that EXPLAIN ANALYZE shows.
+    pub fn all(&self) -> [(&'static str, &Counter); 10] {
+        [
+            ("files_written", &self.files_written),
+            ("row_groups_written", &self.row_groups_written),
+            ("row_groups_copied", &self.row_groups_copied),
+            ("rows_written", &self.rows_written),
+            ("rows_measured", &self.rows_measured),
+            ("bytes_written", &self.bytes_written),
+            ("bytes_spilled", &self.bytes_spilled),
+            ("spill_time", &self.spill_time),
+            ("load_time", &self.load_time),
+            ("encode_time", &self.encode_time),
+        ]
+    }
+}
+
 /// What was read from object stores, and from the cache before them.
 #[derive(Debug, Default)]
 #[allow(missing_docs, reason = "each name says what it counts")]

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fmt::Debug;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream, StreamExt};
@@ -81,6 +82,8 @@ pub struct Budget {
     reservation: Box<dyn Reservation>,
     cap: usize,
     reserved: Mutex<usize>,
+    /// What the dictionaries of spilled rows take, half from the rows' share and half from the work's.
+    dictionaries: AtomicUsize,
 }
 
 impl Budget {
@@ -91,13 +94,13 @@ impl Budget {
             let (floor, limit) = (format_size(MEMORY_FLOOR as u64), format_size(resources.memory_limit() as u64));
             bail!(Resources, "writing needs {floor} of free memory, and the memory limit is {limit}; raise the limit");
         }
-        Ok(Self { reservation, cap: cap.max(MEMORY_FLOOR), reserved: Mutex::new(MEMORY_FLOOR) })
+        Ok(Self { reservation, cap: cap.max(MEMORY_FLOOR), reserved: Mutex::new(MEMORY_FLOOR), dictionaries: 0.into() })
     }
 
     /// A budget below the floor, so that a few rows are enough to spill.
     #[cfg(test)]
     pub(crate) fn tiny(bytes: usize) -> Self {
-        Self { reservation: Box::new(Unlimited), cap: bytes, reserved: Mutex::new(bytes) }
+        Self { reservation: Box::new(Unlimited), cap: bytes, reserved: Mutex::new(bytes), dictionaries: 0.into() }
     }
 
     /// How many bytes of rows may be held, after trying to make it `wanted`.
@@ -111,7 +114,17 @@ impl Budget {
                 goal = *reserved + (goal - *reserved) / 2 / MEMORY_FLOOR * MEMORY_FLOOR;
             }
         }
-        *reserved / 5 * 2
+        (*reserved / 5 * 2).saturating_sub(self.dictionaries.load(Ordering::Relaxed) / 2).max(*reserved / 5)
+    }
+
+    /// How many bytes dictionaries may take in all, and how many of those are left.
+    pub(crate) fn room_for_dictionaries(&self) -> (usize, usize) {
+        let in_all = *self.reserved.lock() / 6;
+        (in_all, in_all.saturating_sub(self.dictionaries.load(Ordering::Relaxed)))
+    }
+
+    pub(crate) fn hold_dictionary(&self, bytes: usize) {
+        self.dictionaries.fetch_add(bytes, Ordering::Relaxed);
     }
 
     /// The size of the batches that each of `readers` should make.

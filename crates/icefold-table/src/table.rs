@@ -135,7 +135,7 @@ impl Table {
         Ok(Self::new(catalog, storage, name, None, MetadataFile::new(metadata)?))
     }
 
-    fn new(
+    pub(crate) fn new(
         catalog: &Arc<dyn Catalog>,
         storage: &Storage,
         name: &TableName,

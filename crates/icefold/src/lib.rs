@@ -38,6 +38,8 @@ mod maintenance;
 mod null_logic;
 mod optimize;
 mod procedures;
+#[doc(hidden)]
+pub mod remote;
 mod session;
 mod statements;
 

@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::error::Result;
+use crate::remote::Cluster;
 use crate::{Listener, Report, functions};
 
 /// Icefold's part of a session, kept as an extension of its configuration.
@@ -30,6 +31,8 @@ pub(crate) struct Extension {
     pub(crate) zone: Mutex<Option<Arc<str>>>,
     /// The catalog and namespace that the session began in. Its views stay visible after a USE.
     pub(crate) home: (String, String),
+    /// Where OPTIMIZE and SELECT run, unless that is here.
+    pub(crate) cluster: Mutex<Option<Arc<dyn Cluster>>>,
     pub(crate) tasks: TaskTracker,
     pub(crate) cache: Arc<OnceLock<Cache>>,
     /// As of the latest statement.
@@ -61,6 +64,10 @@ impl Extension {
 
     pub(crate) fn in_config(config: &SessionConfig) -> Arc<Self> {
         config.get_extension().unwrap_or_default()
+    }
+
+    pub(crate) fn cluster(&self) -> Option<Arc<dyn Cluster>> {
+        self.cluster.lock().clone()
     }
 
     pub(crate) fn zone(&self) -> Arc<str> {

@@ -55,7 +55,7 @@ pub async fn run(flags: &Flags, scale: f64) -> Result<(), Failure> {
     let folder = flags.temp_dir.clone().unwrap_or_else(std::env::temp_dir);
     std::fs::create_dir_all(&folder)?;
     let warehouse = tempfile::Builder::new().prefix("icefold-demo-").tempdir_in(folder)?;
-    let runner = Runner::new(flags, Some(warehouse.path()))?;
+    let runner = Runner::new(flags, Some(warehouse.path())).await?;
     for view in ["lineorder", "customer", "supplier", "part"] {
         runner.query(&format!("CREATE VIEW {view} AS SELECT * FROM ssb_{view}({scale})")).await?;
     }

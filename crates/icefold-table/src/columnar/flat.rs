@@ -18,6 +18,8 @@ pub(crate) struct Flat {
     pub(crate) nulls: Option<NullBuffer>,
     /// Whether the values are distinct and ascending, so that codes compare as their values do.
     pub(crate) is_ordered: bool,
+    /// Whether the values are the column's shared dictionary, which is counted apart and never copied.
+    pub(crate) is_shared: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -67,7 +69,7 @@ impl Flat {
     pub(crate) fn new(array: &ArrayRef, physical: Physical) -> Result<Self> {
         let plain = |array: &ArrayRef| {
             let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0).cloned();
-            Ok(Self { physical, values: Values::new(array, physical)?, codes: None, nulls, is_ordered: false })
+            Ok(Self::unordered(physical, Values::new(array, physical)?, None, nulls))
         };
         let Some(dictionary) = array.as_dictionary_opt::<UInt32Type>() else { return plain(&flatten(array)?) };
         let (keys, values) = (dictionary.keys(), dictionary.values());
@@ -85,8 +87,42 @@ impl Flat {
         let codes =
             narrowest!(values.len(), Code => Vec::from_iter(keys.values().iter().map(|&key| key.min(last) as Code)));
         let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
-        Self { physical, values: Values::new(values, physical)?, codes: Some(codes), nulls, is_ordered: false }
-            .compacted()
+        Self::unordered(physical, Values::new(values, physical)?, Some(codes), nulls).compacted()
+    }
+
+    fn unordered(physical: Physical, values: Values, codes: Option<Codes>, nulls: Option<NullBuffer>) -> Self {
+        Self { physical, values, codes, nulls, is_ordered: false, is_shared: false }
+    }
+
+    /// The rows of `pieces` as codes into a shared dictionary that is still growing. They can only be spilled.
+    pub(super) fn by_arrival(pieces: &[&Self], codes: &[u32], entries: usize) -> Self {
+        let codes = narrowest!(entries, Code => Vec::from_iter(codes.iter().map(|&code| code as Code)));
+        let (values, nulls) = (Values::Narrow(Vec::new().into()), joined_nulls(pieces.iter().copied()));
+        Self { is_shared: true, ..Self::unordered(pieces[0].physical, values, Some(codes), nulls) }
+    }
+
+    /// Turns codes in order of arrival into places in the ordered dictionary.
+    pub(super) fn put_in_order(self, places: &[u32]) -> Self {
+        let in_order = |codes: &Codes| {
+            narrowest!(places.len(), Code => with_codes!(codes, codes => {
+                Vec::from_iter(indexes(codes).map(|code| places[code] as Code))
+            }))
+        };
+        Self { codes: self.codes.as_ref().map(in_order), is_ordered: true, ..self }
+    }
+
+    /// Adds each row's new code to `out`, asking for that of each value in use once.
+    pub(super) fn recode(&self, out: &mut Vec<u32>, mut code_of: impl FnMut(usize) -> Option<u32>) -> Option<()> {
+        let Some(codes) = &self.codes else {
+            return (0..self.values.len()).try_for_each(|row| code_of(row).map(|code| out.push(code)));
+        };
+        let mut recoding = vec![0; self.values.len()];
+        with_codes!(codes, codes => indexes(codes).for_each(|code| recoding[code] = 1));
+        for (value, code) in recoding.iter_mut().enumerate().filter(|(_, is_used)| **is_used == 1) {
+            *code = code_of(value)?;
+        }
+        with_codes!(codes, codes => out.extend(indexes(codes).map(|code| recoding[code])));
+        Some(())
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -95,7 +131,8 @@ impl Flat {
 
     pub(crate) fn bytes(&self) -> usize {
         let codes = self.codes.as_ref().map_or(0, |codes| with_codes!(codes, codes => codes.inner().len()));
-        self.values.bytes() + codes + self.nulls.as_ref().map_or(0, |nulls| nulls.len() / 8)
+        let values = if self.is_shared { 0 } else { self.values.bytes() };
+        values + codes + self.nulls.as_ref().map_or(0, |nulls| nulls.len() / 8)
     }
 
     /// The size without codes.
@@ -114,7 +151,8 @@ impl Flat {
 
     /// Lets go of a dictionary that is larger than the rows that use it.
     fn compacted(self) -> Result<Self> {
-        if self.codes.is_some() && self.values.len() >= self.len() && self.plain_bytes() <= self.bytes() {
+        let has_own_dictionary = self.codes.is_some() && !self.is_shared;
+        if has_own_dictionary && self.values.len() >= self.len() && self.plain_bytes() <= self.bytes() {
             return Ok(Self { values: self.plain_values()?, codes: None, is_ordered: false, ..self });
         }
         Ok(self)
@@ -163,35 +201,40 @@ impl Flat {
             return Ok(only.clone());
         }
         let (physical, rows) = (pieces[0].physical, pieces.iter().map(Self::len).sum());
-        let mut nulls = NullBufferBuilder::new(rows);
-        pieces.iter().for_each(|piece| match &piece.nulls {
-            Some(own) => nulls.append_buffer(own),
-            None => nulls.append_n_non_nulls(piece.len()),
-        });
-        let nulls = nulls.finish();
+        let nulls = joined_nulls(pieces.iter());
+        if pieces.iter().all(|piece| piece.is_shared) {
+            let codes = narrowest!(pieces[0].values.len(), Code => {
+                let mut codes: Vec<Code> = Vec::with_capacity(rows);
+                for own in pieces.iter().filter_map(|piece| piece.codes.as_ref()) {
+                    with_codes!(own, own => codes.extend(indexes(own).map(|code| code as Code)));
+                }
+                codes
+            });
+            return Ok(Self { codes: Some(codes), nulls, ..pieces[0].clone() });
+        }
 
-        // The batches of one row group share its dictionary.
-        let (mut sources, mut source_of) = (Vec::<&Values>::new(), Vec::new());
+        let mut sources = Vec::from_iter(pieces.iter().find(|piece| piece.is_shared).map(|piece| &piece.values));
+        let mut source_of = Vec::new();
         for piece in &pieces {
+            if piece.is_shared {
+                source_of.push(0);
+                continue;
+            }
+            // The batches of one row group share its dictionary.
             let recent = sources.iter().rev().take(8).position(|source| source.is_same(&piece.values));
             sources.extend(recent.is_none().then_some(&piece.values));
             source_of.push(sources.len() - 1 - recent.unwrap_or(0));
         }
         let interned = limits.map(|limits| intern(&sources, physical, rows, limits)).transpose()?.flatten();
         let is_ordered = interned.is_some();
+        let shared_bytes = pieces.iter().find(|piece| piece.is_shared).map_or(0, |piece| piece.values.bytes());
         let (values, recodings) = match interned {
             Some(interned) => interned,
             None if pieces.iter().map(Self::plain_bytes).sum::<usize>()
-                <= pieces.iter().map(Self::bytes).sum::<usize>() / 3 * 4 + 2 * rows =>
+                <= pieces.iter().map(Self::bytes).sum::<usize>() / 3 * 4 + 2 * rows + shared_bytes =>
             {
                 let plain = pieces.iter().map(Self::plain_values).collect::<Result<Vec<_>>>()?;
-                return Ok(Self {
-                    physical,
-                    values: Values::concat(&Vec::from_iter(&plain))?,
-                    codes: None,
-                    nulls,
-                    is_ordered,
-                });
+                return Ok(Self::unordered(physical, Values::concat(&Vec::from_iter(&plain))?, None, nulls));
             }
             None => {
                 let mut next = 0..;
@@ -212,6 +255,15 @@ impl Flat {
             }
             codes
         });
-        Ok(Self { physical, values, codes: Some(codes), nulls, is_ordered })
+        Ok(Self { physical, values, codes: Some(codes), nulls, is_ordered, is_shared: false })
     }
+}
+
+fn joined_nulls<'a>(pieces: impl Iterator<Item = &'a Flat>) -> Option<NullBuffer> {
+    let mut nulls = NullBufferBuilder::new(0);
+    pieces.for_each(|piece| match &piece.nulls {
+        Some(own) => nulls.append_buffer(own),
+        None => nulls.append_n_non_nulls(piece.len()),
+    });
+    nulls.finish()
 }

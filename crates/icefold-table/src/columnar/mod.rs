@@ -5,14 +5,17 @@
 
 mod flat;
 mod intern;
+mod shared;
 mod spill;
 mod spool;
 mod values;
+pub(crate) mod wire;
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
 pub(crate) use flat::Flat;
 pub(crate) use intern::{Limits, intern};
-pub(crate) use spool::{Spool, Spools};
+pub(crate) use shared::SharedDictionary;
+pub(crate) use spool::{Dictionaries, Spool, Spools};
 pub(crate) use values::{Physical, Values};
 
 use crate::resources::in_parallel;

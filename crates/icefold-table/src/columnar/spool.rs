@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::spill::{SpillFile, SpilledColumn};
-use super::{Chunk, Column, Limits};
+use super::{Chunk, Column, Limits, SharedDictionary};
 use crate::metrics::WriteMetrics;
 use crate::resources::{Budget, in_parallel};
 use crate::{Result, bail};
@@ -17,6 +17,9 @@ const WORKING_BYTES_PER_ROW: usize = 16;
 const MAX_COLUMN_BYTES: usize = 1 << 30;
 /// What a dictionary that serves many row groups may take.
 const SHARED_DICTIONARY: Limits = Limits { bytes: 16 << 20 };
+
+/// By column. There are none for rows that are read back while others still arrive.
+pub(crate) type Dictionaries = Arc<[Arc<SharedDictionary>]>;
 
 /// Rows in the order they came.
 #[derive(Debug, Clone, Default)]
@@ -218,7 +221,7 @@ impl Spool {
     }
 
     /// Writes what is in memory to `file`, in runs of about `run_bytes`, and returns the bytes written.
-    async fn spill(&mut self, file: &Arc<SpillFile>, run_bytes: usize) -> Result<u64> {
+    async fn spill(&mut self, file: &Arc<SpillFile>, run_bytes: usize, shared: &Dictionaries) -> Result<u64> {
         let (mut rest, mut written) = (std::mem::take(self), 0);
         while let Some(first) = rest.pop_piece() {
             let is_resident = |piece: &Piece| piece.resident_bytes() > 0;
@@ -232,22 +235,29 @@ impl Spool {
                 rest.pop_piece().into_iter().for_each(|piece| run.push_piece(piece));
             }
             // Slivers of batches cost more in overhead than in rows.
-            if run.pieces.len() > 1 && run.rows / run.pieces.len() < 512 {
-                let joined = std::mem::take(&mut run).load(|_| None).await?;
-                run.push(joined);
-            }
+            let joins = !shared.is_empty() || run.rows / run.pieces.len() < 512;
             let mut columns = vec![Vec::new(); run.column_bytes.len()];
-            let chunk_rows = run.pieces.iter().map(|piece| piece.rows).collect();
+            let chunk_rows = if joins { vec![run.rows] } else { run.pieces.iter().map(|piece| piece.rows).collect() };
             for piece in run.pieces {
                 if let Place::Memory(chunk) = piece.place {
                     columns.iter_mut().zip(chunk.columns).for_each(|(all, own)| all.push(own));
                 }
             }
-            let (target, values) = (file.clone(), run.rows * columns.len());
-            let columns = in_parallel(columns, values, move |pieces| target.write(&pieces)).await?;
+            let (target, shared, values) = (file.clone(), shared.clone(), run.rows * columns.len());
+            let write = move |(place, pieces): (usize, Vec<Column>)| {
+                let pieces = match shared.get(place) {
+                    Some(dictionary) => vec![dictionary.join(pieces)?],
+                    None if joins => vec![Column::unify(pieces, None)?],
+                    None => pieces,
+                };
+                let bytes: usize = pieces.iter().map(Column::bytes).sum();
+                Ok((target.write(&pieces, shared.get(place).cloned())?, bytes))
+            };
+            let (columns, column_bytes): (Vec<_>, Vec<_>) =
+                in_parallel(columns.into_iter().enumerate(), values, write).await?.into_iter().unzip();
             written += columns.iter().map(|column| column.bytes.end - column.bytes.start).sum::<u64>();
             let place = Place::Disk { file: file.clone(), columns, chunk_rows };
-            self.push_piece(Piece { rows: run.rows, column_bytes: run.column_bytes, place });
+            self.push_piece(Piece { rows: run.rows, column_bytes, place });
         }
         Ok(written)
     }
@@ -260,6 +270,7 @@ pub(crate) struct Spools<K> {
     resident_bytes: usize,
     file: Option<Arc<SpillFile>>,
     budget: Arc<Budget>,
+    shared: Dictionaries,
     temp_dir: Option<std::path::PathBuf>,
     metrics: Arc<WriteMetrics>,
 }
@@ -271,9 +282,14 @@ impl<K: Ord + Send> Spools<K> {
             resident_bytes: 0,
             file: None,
             budget: budget.clone(),
+            shared: Dictionaries::default(),
             temp_dir,
             metrics: metrics.clone(),
         }
+    }
+
+    pub(crate) fn sharing(self, shared: &Dictionaries) -> Self {
+        Self { shared: shared.clone(), ..self }
     }
 
     pub(crate) fn push(&mut self, key: K, chunk: Chunk) {
@@ -316,7 +332,7 @@ impl<K: Ord + Send> Spools<K> {
         for spool in largest_first {
             if self.resident_bytes > goal {
                 self.resident_bytes -= spool.resident_bytes;
-                self.metrics.bytes_spilled.add(spool.spill(&file, run_bytes).await?);
+                self.metrics.bytes_spilled.add(spool.spill(&file, run_bytes, &self.shared).await?);
             }
         }
         self.metrics.spill_time.add_time_since(started);

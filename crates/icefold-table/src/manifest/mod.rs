@@ -34,7 +34,7 @@ pub enum Content {
 }
 
 /// What a snapshot did with a file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Status {
     /// Kept it.
     Existing,
@@ -81,7 +81,7 @@ pub struct ColumnStats {
 }
 
 /// A manifest's entry for a file, with everything inherited filled in.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     /// What the manifest's snapshot did with the file.
     pub status: Status,

@@ -10,7 +10,7 @@ use iceberg::spec::PrimitiveType;
 use crate::Value;
 
 /// A condition that every wanted row meets. It has no NOT, so leaving a part out only ever keeps more.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Predicate {
     /// Holds if all of these do, and so always if there are none.
     All(Vec<Predicate>),
@@ -21,7 +21,7 @@ pub enum Predicate {
 }
 
 /// A test of one value. Only [`Self::IsNull`] holds for a null. NaN is above every number.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 #[allow(missing_docs, reason = "the names are SQL's")]
 pub enum Test {
     IsNull,

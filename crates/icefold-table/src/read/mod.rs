@@ -99,6 +99,11 @@ impl Reader {
         &self.fields
     }
 
+    /// The form of its batches.
+    pub fn form(&self) -> &Form {
+        &self.form
+    }
+
     /// The schema of the batches.
     pub fn schema(&self) -> &SchemaRef {
         self.located.as_ref().unwrap_or(&self.schema)

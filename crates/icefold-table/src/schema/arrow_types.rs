@@ -11,7 +11,7 @@ use crate::{Result, bail};
 pub const UTC: &str = "+00:00";
 
 /// How top-level columns are held. Strings inside nested columns always have offsets.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Strings {
     /// Strings and binaries are views, as DataFusion prefers.
     Views,
@@ -22,7 +22,7 @@ pub enum Strings {
 }
 
 /// Which of the Arrow forms of a table's rows is wanted.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Form {
     /// How top-level columns are held.
     pub strings: Strings,

@@ -14,12 +14,12 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 pub use cache::Cache;
-pub use cloud::Stores;
+pub use cloud::{Access, HandedOn, Stores};
 pub(crate) use list::Listed;
 pub(crate) use location::absolute;
 pub use location::{absolute_location, local_path};
-pub use new_files::NewFiles;
 pub(crate) use new_files::Upload;
+pub use new_files::{Announce, NewFiles};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
@@ -76,6 +76,11 @@ impl Storage {
     /// The same, counting from zero.
     pub fn counted_apart(self) -> Self {
         Self { traffic: Arc::default(), ..self }
+    }
+
+    /// What another process needs to reach the same stores, apart from those of `find_store`.
+    pub async fn access(&self) -> Access {
+        self.stores.access().await
     }
 
     /// What has been read from object stores.
@@ -137,7 +142,7 @@ impl Storage {
     }
 
     /// Whether there is such a file.
-    pub(crate) async fn exists(&self, location: &str) -> Result<bool> {
+    pub async fn exists(&self, location: &str) -> Result<bool> {
         let object = self.resolve(location).await?;
         match object.store.head(&object.path).await {
             Ok(_) => Ok(true),

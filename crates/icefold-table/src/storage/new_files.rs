@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::future::try_join_all;
+use futures::future::{BoxFuture, try_join_all};
 use futures::stream::{FuturesUnordered, StreamExt};
 use object_store::{MultipartUpload, ObjectStoreExt, PutPayload};
 use parking_lot::Mutex;
@@ -29,9 +29,16 @@ const BYTES_IN_FLIGHT: usize = 2 * PART_BYTES;
 #[derive(Debug, Clone)]
 pub struct NewFiles(Arc<Shared>);
 
+/// Is told of each file before any of it is stored, and can forbid it.
+pub trait Announce: std::fmt::Debug + Send + Sync {
+    /// Tells of the file at `location`.
+    fn announce(&self, location: &str) -> BoxFuture<'_, Result<()>>;
+}
+
 #[derive(Debug)]
 struct Shared {
     storage: Storage,
+    announcer: Option<Arc<dyn Announce>>,
     tasks: TaskTracker,
     in_flight: Arc<Semaphore>,
     state: Mutex<State>,
@@ -62,12 +69,18 @@ struct Part {
 impl NewFiles {
     /// An empty set.
     pub fn new(storage: &Storage) -> Self {
+        Self::announced(storage, None)
+    }
+
+    /// An empty set, for a process that may die and leave another to remove its files.
+    pub fn announced(storage: &Storage, announcer: Option<Arc<dyn Announce>>) -> Self {
         // Waiting on a tracker needs it closed, which does not stop it from taking tasks.
         let tasks = TaskTracker::new();
         tasks.close();
         let in_flight = Arc::new(Semaphore::new(BYTES_IN_FLIGHT));
         Self(Arc::new(Shared {
             storage: storage.clone(),
+            announcer,
             tasks,
             in_flight,
             state: Mutex::default(),
@@ -138,6 +151,17 @@ impl NewFiles {
         self.0.storage.delete(locations).await.ok();
     }
 
+    /// Takes on a file that another process is writing, to delete it with the rest.
+    pub fn adopt(&self, location: Arc<str>) {
+        self.0.state.lock().locations.push(location);
+    }
+
+    /// Deletes the files other than `kept`, as far as it can, and forgets them.
+    pub async fn keep_only(&self, kept: &BTreeSet<&str>) {
+        let others = Vec::from_iter(self.0.state.lock().locations.extract_if(.., |own| !kept.contains(&**own)));
+        self.0.storage.delete(others).await.ok();
+    }
+
     /// Whether this is one of the files.
     pub fn contains(&self, location: &str) -> bool {
         self.0.state.lock().locations.iter().any(|own| **own == *location)
@@ -182,6 +206,9 @@ impl Upload {
 async fn store(files: &Shared, location: &str, parts: &mut mpsc::UnboundedReceiver<Part>) -> Result<()> {
     let object = files.storage.resolve(location).await?;
     let Some(first) = parts.recv().await else { return Ok(()) };
+    if let Some(announcer) = &files.announcer {
+        announcer.announce(location).await?;
+    }
     // Once the files are discarded, an object store that hangs must not keep the statement from ending.
     let given_up = || async {
         files.discarded.cancelled().await;

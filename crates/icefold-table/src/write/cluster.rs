@@ -10,8 +10,9 @@ use icefold_curve::{Curve, Cutter, Ties};
 use tokio::sync::Mutex;
 
 use super::Writer;
-use super::keys::{KeyModel, Sample, Tree, take};
-use crate::columnar::{Column, Spool, Spools};
+use super::keys::{Buckets, KeyModel, Tree};
+use super::sample::{Sample, take};
+use crate::columnar::{Chunk, Column, Dictionaries, SharedDictionary, Spool, Spools};
 use crate::manifest::DataFile;
 use crate::partition::Partition;
 use crate::resources::run_all;
@@ -31,10 +32,14 @@ pub enum Keying {
     Raw(Option<Curve>),
 }
 
+/// Rows by partition and bucket.
+type Pieces = Vec<((Partition, usize), Chunk)>;
+
 /// Writes rows to files that are boxes in the space of some keys.
 pub struct Clusterer {
-    writer: Arc<Writer>,
+    pub(super) writer: Arc<Writer>,
     keying: Keying,
+    shared: Dictionaries,
     spools: Mutex<Spools<(Partition, usize)>>,
 }
 
@@ -44,6 +49,7 @@ pub(super) struct Cells {
     pub(super) partition: Partition,
     pub(super) model: Arc<KeyModel>,
     is_located: bool,
+    pub(super) shared: Dictionaries,
     /// The latest measurement.
     pub(super) bytes_per_row: parking_lot::Mutex<f64>,
 }
@@ -51,11 +57,16 @@ pub(super) struct Cells {
 impl Clusterer {
     /// Makes one.
     pub fn new(writer: Arc<Writer>, keying: Keying) -> Self {
-        Self { spools: Mutex::new(writer.spools()), writer, keying }
+        let shared = writer.format.columns.iter().map(|_| Arc::new(SharedDictionary::new(&writer.budget))).collect();
+        Self { spools: Mutex::new(writer.spools().sharing(&shared)), writer, keying, shared }
     }
 
     /// Takes a batch's columns. Several tasks may do so at once.
     pub async fn push(&self, columns: &[ArrayRef]) -> Result<()> {
+        self.hold(self.divide(columns)?).await
+    }
+
+    pub(super) fn divide(&self, columns: &[ArrayRef]) -> Result<Pieces> {
         let (own, keys) = columns.split_at(self.writer.format.columns.len().min(columns.len()));
         // A view would keep its whole batch alive.
         let keys = keys.iter().map(|key| match key.data_type() {
@@ -75,7 +86,10 @@ impl Clusterer {
                 pieces.push(((partition.clone(), bucket), chunk.select(&rows)?));
             }
         }
-        drop(chunk);
+        Ok(pieces)
+    }
+
+    pub(super) async fn hold(&self, pieces: Pieces) -> Result<()> {
         let mut spools = self.spools.lock().await;
         pieces.into_iter().for_each(|(key, piece)| spools.push(key, piece));
         spools.make_room().await
@@ -91,8 +105,9 @@ impl Clusterer {
         }
         // Rows that never left memory have room for all their work at once.
         let at_once = if on_disk { 1 } else { self.writer.resources.threads };
-        let write =
-            |(partition, buckets)| write_partition(self.writer.clone(), self.keying.clone(), partition, buckets);
+        let write = |(partition, buckets)| {
+            write_partition(self.writer.clone(), self.keying.clone(), self.shared.clone(), partition, buckets)
+        };
         Ok(run_all(partitions.into_iter().map(write).collect(), at_once).await?.concat())
     }
 }
@@ -100,6 +115,7 @@ impl Clusterer {
 async fn write_partition(
     writer: Arc<Writer>,
     keying: Keying,
+    shared: Dictionaries,
     partition: Partition,
     mut buckets: BTreeMap<usize, Spool>,
 ) -> Result<Vec<DataFile>> {
@@ -117,11 +133,11 @@ async fn write_partition(
                     sample.add(lots, take(&arrays(&chunk.columns)?, &rows)?)
                 })
                 .await?;
-            Arc::new(KeyModel::new(&sample.finish()?, *curve, files, false)?)
+            Arc::new(KeyModel::new(&sample.finish()?, *curve, files, Buckets::One)?)
         }
     };
     let is_located = matches!(keying, Keying::Located(_));
-    let cells = Arc::new(Cells { writer, partition, model, is_located, bytes_per_row: guess.into() });
+    let cells = Arc::new(Cells { writer, partition, model, is_located, shared, bytes_per_row: guess.into() });
 
     let mut bytes_per_row = guess;
     if buckets.len() > 1 {

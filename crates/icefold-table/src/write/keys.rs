@@ -2,27 +2,32 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, UInt32Array};
-use futures::TryStreamExt;
+use arrow::array::ArrayRef;
 use icefold_curve::{Curve, Cut, Cutter, Points, RangeIds, Sizing, Ties};
-use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-use crate::deletes::DeletedRows;
-use crate::layout::Layout;
-use crate::read::Reader;
-use crate::resources::{Resources, run_all};
-use crate::scan::{ScanTask, Split};
-use crate::schema::{Form, Strings, flatten};
-use crate::{Result, Table};
+use crate::Result;
 
 /// A bucket holds at least this many files, so that rounding to whole files costs it little.
 const MIN_BUCKET_FILES: f64 = 8.0;
 /// More buckets than this would leave too few rows of a batch in each.
 const MAX_BUCKETS: f64 = 128.0;
-const MAX_SAMPLE_BYTES: usize = 12 << 20;
+/// On a cluster, smaller buckets are worth their rounding until there are this many.
+const BUCKETS_TO_SPREAD: usize = 8;
+
+/// What rows are first divided into.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Buckets {
+    /// Nothing, as for rows that go to several partitions.
+    One,
+    /// Buckets of many files.
+    Large,
+    /// Enough buckets to keep a cluster's executors busy, as far as each has two files or more.
+    Many,
+}
 
 /// The keys of some rows, as far as a sample tells. It depends on the data alone, not on threads or memory.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct KeyModel {
     /// For each key of the curve, or for the one sort key.
     pub ranges: Arc<[RangeIds]>,
@@ -32,7 +37,7 @@ pub struct KeyModel {
 }
 
 /// Nested cuts, with numbered leaves.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Tree {
     Leaf(usize),
     Node(Cut, Vec<Tree>),
@@ -90,14 +95,18 @@ impl KeyModel {
         self.buckets.leaves().len()
     }
 
-    pub(super) fn new(sample: &[ArrayRef], curve: Option<Curve>, files: f64, is_bucketed: bool) -> Result<Self> {
+    pub(super) fn new(sample: &[ArrayRef], curve: Option<Curve>, files: f64, wanted: Buckets) -> Result<Self> {
         // A sort may not part rows that share an id unless they are equal, so its ids must be finer.
         let boundaries = (64.0 * files).clamp(4096.0, 65_536.0) as usize * if curve.is_some() { 1 } else { 4 };
         let ranges =
             sample.iter().map(|key| RangeIds::from_sample(key, boundaries)).collect::<Result<Arc<[_]>, _>>()?;
-        let min_files = MIN_BUCKET_FILES.max(files / MAX_BUCKETS);
+        let sizes: &[f64] = match wanted {
+            Buckets::One => &[],
+            Buckets::Large => &[MIN_BUCKET_FILES],
+            Buckets::Many => &[MIN_BUCKET_FILES, 4.0, 2.0],
+        };
         let mut buckets = Tree::Leaf(0);
-        if is_bucketed && files >= 2.0 * min_files {
+        for min_files in sizes.iter().map(|size| size.max(files / MAX_BUCKETS)).filter(|size| files >= 2.0 * size) {
             let ids = ranges.iter().zip(sample).map(|(ranges, key)| ranges.ids(key)).collect::<Result<Vec<_>, _>>()?;
             let points = Points { tiebreaks: vec![0; ids.first().map_or(0, Vec::len)], ids };
             let cutter = Cutter { keys: Some(&ranges), sizing: Sizing::default(), ties: Ties::Keep };
@@ -106,108 +115,10 @@ impl KeyModel {
                     .then(|| cutter.coarse_cut(points, share * files, min_files))
                     .flatten()
             });
+            if buckets.leaves().len() >= BUCKETS_TO_SPREAD {
+                break;
+            }
         }
         Ok(Self { ranges, curve, buckets })
     }
-}
-
-/// A uniform sample of bounded size.
-///
-/// Each row draws a lot from its place, and those below a threshold are kept. The threshold halves whenever the
-/// sample is too large, so the outcome does not depend on the order in which rows are seen.
-pub(super) struct Sample {
-    threshold: u32,
-    parts: Vec<(Vec<u32>, Vec<ArrayRef>)>,
-    bytes: usize,
-}
-
-impl Sample {
-    pub(super) fn new(rows: u64, files: f64) -> Self {
-        let share = (256.0 * files).clamp(65_536.0, 500_000.0) / rows.max(1) as f64;
-        Self { threshold: (share * f64::from(u32::MAX)) as u32, parts: Vec::new(), bytes: 0 }
-    }
-
-    /// The lots and the rows to keep, of `count` rows whose first has the place `first`.
-    pub(super) fn draw(threshold: u32, first: u64, count: usize) -> (Vec<u32>, UInt32Array) {
-        let lots = (0..count as u32).map(|row| (lot(first.wrapping_add(row.into())), row));
-        let (lots, rows): (Vec<u32>, Vec<u32>) = lots.filter(|(lot, _)| *lot <= threshold).unzip();
-        (lots, rows.into())
-    }
-
-    pub(super) fn threshold(&self) -> u32 {
-        self.threshold
-    }
-
-    pub(super) fn add(&mut self, lots: Vec<u32>, keys: Vec<ArrayRef>) -> Result<()> {
-        let mut waiting = vec![(lots, keys)];
-        while let Some((lots, keys)) = waiting.pop() {
-            let kept = UInt32Array::from_iter_values(
-                (0..lots.len() as u32).filter(|&row| lots[row as usize] <= self.threshold),
-            );
-            let keys = take(&keys, &kept)?;
-            self.bytes += keys.iter().map(|key| key.to_data().get_slice_memory_size().unwrap_or(0)).sum::<usize>();
-            self.parts.push((kept.values().iter().map(|&row| lots[row as usize]).collect(), keys));
-            if self.bytes > MAX_SAMPLE_BYTES && self.threshold > 0 {
-                (self.threshold, self.bytes) = (self.threshold / 2, 0);
-                waiting.append(&mut self.parts);
-            }
-        }
-        Ok(())
-    }
-
-    /// One array for each key, or none at all if no batch was seen.
-    pub(super) fn finish(self) -> Result<Vec<ArrayRef>> {
-        let keys = self.parts.first().map_or(0, |part| part.1.len());
-        let joined =
-            |key: usize| arrow::compute::concat(&Vec::from_iter(self.parts.iter().map(|part| part.1[key].as_ref())));
-        Ok((0..keys).map(joined).collect::<Result<_, _>>()?)
-    }
-}
-
-pub(super) fn take(columns: &[ArrayRef], rows: &UInt32Array) -> Result<Vec<ArrayRef>> {
-    columns.iter().map(|column| flatten(&arrow::compute::take(column, rows, None)?)).collect()
-}
-
-/// A well-mixed number that is always the same for the same place.
-pub(super) fn lot(place: u64) -> u32 {
-    let mixed = place.wrapping_mul(0x9E37_79B9_7F4A_7C15);
-    ((mixed ^ (mixed >> 29)).wrapping_mul(0xBF58_476D_1CE4_E5B9) >> 32) as u32
-}
-
-/// Reads the key columns of `tasks`, which will make about `files` files, and learns from a sample of the live rows.
-/// Rows that go to several partitions get no buckets beyond those. `None` if there are no live rows.
-pub async fn sample_keys(
-    table: &Table,
-    tasks: &[Arc<ScanTask>],
-    deleted: &DeletedRows,
-    layout: &Layout,
-    (files, is_one_partition): (f64, bool),
-    resources: &Resources,
-) -> Result<Option<KeyModel>> {
-    let rows = tasks.iter().map(|task| deleted.live_rows(task)).sum();
-    let fields = layout.columns().into_iter().map(|column| column.alone()).collect();
-    let reader = Arc::new(Reader::new(table, fields, Form::new(Strings::Coded))?.with_batch_size(65_536, 2 << 20));
-    let (sample, layout) = (Arc::new(Mutex::new(Sample::new(rows, files))), Arc::new(layout.clone()));
-
-    let read = |(number, split): (u64, Split)| {
-        let (sample, layout) = (sample.clone(), layout.clone());
-        let mut batches = reader.read(split.clone(), deleted.of(&split.entry.file.path));
-        async move {
-            let mut place = number << 32;
-            while let Some(batch) = batches.try_next().await? {
-                let threshold = sample.lock().threshold();
-                let (lots, rows) = Sample::draw(threshold, place, batch.num_rows());
-                place += batch.num_rows() as u64;
-                let columns = layout.columns().into_iter().zip(take(batch.columns(), &rows)?);
-                let values = columns.map(|(path, column)| path.values_alone(&column)).collect::<Result<Vec<_>>>()?;
-                let keys = layout.keys(&values)?;
-                sample.lock().add(lots, keys)?;
-            }
-            Ok(())
-        }
-    };
-    let splits = tasks.iter().flat_map(|task| task.splits(64 << 20));
-    run_all((0..).zip(splits).map(read).collect(), table.reads_at_once(resources.threads)).await?;
-    let sample = std::mem::replace(&mut *sample.lock(), Sample::new(0, 0.0)).finish()?;
-    (!sample.is_empty()).then(|| KeyModel::new(&sample, layout.curve(), files, is_one_partition)).transpose()
 }

@@ -14,8 +14,9 @@ use icefold_curve::{Cutter, Points, Ties, rank_bytes, sort_by_key};
 
 use super::cluster::Cells;
 use super::file::OutputFile;
-use super::keys::{lot, split};
+use super::keys::split;
 use super::row_group::RowGroup;
+use super::sample::lot;
 use crate::columnar::{Column, Spool};
 use crate::manifest::DataFile;
 use crate::resources::run_all;

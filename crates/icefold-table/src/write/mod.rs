@@ -19,6 +19,8 @@ mod pages;
 mod position_deletes;
 mod rle;
 mod row_group;
+mod sample;
+mod shuffle;
 mod spilled;
 
 use std::sync::Arc;
@@ -30,9 +32,10 @@ pub use copy::Copyable;
 pub use estimate::size_ratio;
 pub use format::FileFormat;
 use icefold_curve::Sizing;
-pub use keys::{KeyModel, sample_keys};
+pub use keys::{Buckets, KeyModel};
 pub use pack::Packer;
 pub use position_deletes::{DeleteWriter, FileRows};
+pub use sample::Sample;
 
 use crate::columnar::{Chunk, Column, Spools};
 use crate::file_name::FileName;

@@ -11,8 +11,9 @@ use icefold_curve::{Cutter, Points, Sizing};
 
 use super::cluster::Cells;
 use super::file::OutputFile;
-use super::keys::{Sample, Tree};
+use super::keys::Tree;
 use super::loaded::Loaded;
+use super::sample::Sample;
 use crate::Result;
 use crate::columnar::{Chunk, Spool};
 use crate::manifest::DataFile;
@@ -127,7 +128,7 @@ impl Cells {
         let mut division = Division { cutter: self.cutter(), files_per_point, excess_per_point, pieces: Vec::new() };
         let tree = division.divide(&points, file);
 
-        let (mut pieces, mut first_row) = (self.writer.spools(), 0);
+        let (mut pieces, mut first_row) = (self.writer.spools().sharing(&self.shared), 0);
         while let Some(chunk) = spool.pop().await? {
             let parts = self.route(&tree, &chunk, first_row)?;
             first_row += chunk.rows;

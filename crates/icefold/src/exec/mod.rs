@@ -39,16 +39,5 @@ pub(crate) fn metrics_set(figures: &[(&'static str, u64)]) -> MetricsSet {
 }
 
 pub(crate) fn write_metrics(metrics: &WriteMetrics) -> MetricsSet {
-    metrics_set(&[
-        ("files_written", metrics.files_written.get()),
-        ("row_groups_written", metrics.row_groups_written.get()),
-        ("row_groups_copied", metrics.row_groups_copied.get()),
-        ("rows_written", metrics.rows_written.get()),
-        ("rows_measured", metrics.rows_measured.get()),
-        ("bytes_written", metrics.bytes_written.get()),
-        ("bytes_spilled", metrics.bytes_spilled.get()),
-        ("spill_time", metrics.spill_time.get()),
-        ("load_time", metrics.load_time.get()),
-        ("encode_time", metrics.encode_time.get()),
-    ])
+    metrics_set(&metrics.all().map(|(name, counter)| (name, counter.get())))
 }

@@ -29,18 +29,18 @@ use crate::session::resources;
 
 #[derive(Clone)]
 pub(crate) struct ScanExec {
-    table: Table,
+    pub(crate) table: Table,
     plan: Arc<ScanPlan>,
-    reader: Arc<Reader>,
+    pub(crate) reader: Arc<Reader>,
     predicate: Arc<Predicate>,
-    partitions: Arc<[Vec<Split>]>,
+    pub(crate) partitions: Arc<[Vec<Split>]>,
     /// How many splits a partition decodes at once, while keeping their order.
     ahead: usize,
     deleted: Arc<OnceCell<Arc<DeletedRows>>>,
-    limit: Option<usize>,
+    pub(crate) limit: Option<usize>,
     statistics: Arc<Statistics>,
     properties: Arc<PlanProperties>,
-    read: Arc<ReadMetrics>,
+    pub(crate) read: Arc<ReadMetrics>,
     baseline: ExecutionPlanMetricsSet,
 }
 

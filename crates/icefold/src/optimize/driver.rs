@@ -18,6 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::RewriteResult;
 use super::group::{Run, Written};
 use super::job::Job;
+use super::on_cluster::Spread;
 use crate::Progress;
 use crate::error::{Failure, Result};
 use crate::session::{Extension, resources, unless_cancelled};
@@ -27,6 +28,10 @@ pub(crate) const MAX_REPLANS: usize = 3;
 
 pub(super) async fn run(planned: Arc<Job>) -> Result<RewriteResult> {
     let (started, extension) = (Instant::now(), Extension::in_config(planned.state.config()));
+    let spread = match extension.cluster() {
+        Some(cluster) => Some(Spread { slots: cluster.slots().await?, cluster }),
+        None => None,
+    };
     // A frame may be executed long after it was planned, or twice.
     let job = planned.plan_again().await?;
     let mut result = RewriteResult {
@@ -41,10 +46,12 @@ pub(super) async fn run(planned: Arc<Job>) -> Result<RewriteResult> {
             result.rewritten_bytes_count += group.bytes();
             result.added_data_files_count += rules.files_for(group.bytes()) as u64;
         }
+        notes.extend(spread.filter(|_| !job.groups.is_empty()).map(|spread| spread.describe(&job)).transpose()?);
     } else {
         let had_work = !job.groups.is_empty();
         let failures;
-        (result, failures) = extension.run_to_the_end(|cancel| Driver::new(job, result, cancel).drive()).await?;
+        (result, failures) =
+            extension.run_to_the_end(|cancel| Driver::new(job, result, spread, cancel).drive()).await?;
         if had_work && result.snapshot_id.is_none() {
             notes.insert(0, "nothing to do: another writer rewrote or removed the chosen files first".into());
         }
@@ -68,11 +75,13 @@ struct Driver {
 }
 
 impl Driver {
-    fn new(job: Arc<Job>, result: RewriteResult, cancel: CancellationToken) -> Self {
+    fn new(job: Arc<Job>, result: RewriteResult, spread: Option<Spread>, cancel: CancellationToken) -> Self {
         let resources = resources(&job.state.task_ctx());
-        let at_once = job.settings.max_concurrent_groups.unwrap_or((2 * resources.threads).max(5));
-        let run = Arc::new(Run::new(resources, at_once, cancel.child_token()));
-        Self { job, run, result, failures: Vec::new(), batch: Vec::new(), commits: 0 }
+        let cores = spread.as_ref().map_or(resources.threads, |spread| spread.slots);
+        let at_once = job.settings.max_concurrent_groups.unwrap_or((2 * cores).max(5));
+        let mut run = Run::new(resources, at_once, cancel.child_token());
+        run.spread = spread;
+        Self { job, run: Arc::new(run), result, failures: Vec::new(), batch: Vec::new(), commits: 0 }
     }
 
     async fn drive(mut self) -> Result<(RewriteResult, Vec<Failure>)> {
@@ -149,6 +158,7 @@ impl Driver {
     }
 
     async fn deleted_rows(&self, job: &Job, groups: &[Group]) -> Result<Arc<DeletedRows>> {
+        let groups = if self.run.spread.is_some() { &[] } else { groups };
         let (started, tasks): (_, Vec<_>) =
             (Instant::now(), groups.iter().flat_map(|group| group.tasks.clone()).collect());
         let every_row = Predicate::ALWAYS;

@@ -9,17 +9,18 @@ use icefold_table::deletes::DeletedRows;
 use icefold_table::file_name::FileName;
 use icefold_table::layout::Layout;
 use icefold_table::manifest::DataFile;
-use icefold_table::partition::Partitioner;
+use icefold_table::partition::{Partition, Partitioner};
 use icefold_table::resources::{Budget, MEMORY_FLOOR, Resources, run_all};
 use icefold_table::scan::ScanTask;
 use icefold_table::select::Group;
 use icefold_table::storage::NewFiles;
-use icefold_table::write::{Copyable, KeyModel, Placement, Writer, sample_keys};
+use icefold_table::write::{Buckets, Copyable, KeyModel, Placement, Sample, Writer};
 use icefold_table::{bail, error};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::job::Job;
+use super::on_cluster::Spread;
 use super::{logical, physical};
 use crate::error::Result;
 use crate::session::unless_cancelled;
@@ -49,6 +50,8 @@ pub(super) struct Run {
     pub(super) resources: Resources,
     pub(super) groups_at_once: usize,
     pub(super) cancel: CancellationToken,
+    /// Set if groups are written on a cluster, where their deletes are found too.
+    pub(super) spread: Option<Spread>,
     /// Memory in megabytes. A large group waits for room, rather than spill beside small ones.
     memory: Semaphore,
     megabytes: usize,
@@ -63,6 +66,7 @@ impl Run {
             resources,
             groups_at_once,
             cancel,
+            spread: None,
             memory: Semaphore::new(megabytes),
             megabytes,
         }
@@ -73,8 +77,14 @@ impl Run {
         let Some(start) = job.snapshot.clone() else { bail!(Internal, "a group has no snapshot") };
         let files = NewFiles::new(job.table.storage());
         let work = async {
-            let outputs = self.write(job, group, deleted, &files).await?;
-            let live: u64 = group.tasks.iter().map(|task| deleted.live_rows(task)).sum();
+            let (outputs, live) = match &self.spread {
+                // It is not simply dropped when cancelled, since it must learn what the executors have written.
+                Some(spread) => spread.write(self, job, group, &files).await?,
+                None => (
+                    unless_cancelled(&self.cancel, self.write(job, group, deleted, &files)).await?,
+                    group.tasks.iter().map(|task| deleted.live_rows(task)).sum(),
+                ),
+            };
             let written: u64 = outputs.iter().map(|file| file.record_count).sum();
             if written != live {
                 bail!(
@@ -82,10 +92,10 @@ impl Run {
                     "{live} rows were to be rewritten and {written} were written, so nothing was committed"
                 );
             }
-            files.sync().await?;
+            unless_cancelled(&self.cancel, files.sync()).await?;
             Ok(outputs)
         };
-        match unless_cancelled(&self.cancel, work).await {
+        match work.await {
             Ok(outputs) => {
                 let rewrite = Rewrite {
                     start,
@@ -102,7 +112,43 @@ impl Run {
         }
     }
 
-    async fn write(
+    /// A writer under a name of its own.
+    pub(super) fn writer(
+        &self,
+        job: &Job,
+        partition: Option<&Partition>,
+        bytes_per_row: f64,
+        files: &NewFiles,
+        megabytes: usize,
+    ) -> Result<Arc<Writer>> {
+        let rules = &job.settings.rules;
+        let placement = match partition {
+            Some(partition) => Placement::Fixed(partition.clone()),
+            None => Placement::ByRow(Partitioner::new(job.table.spec(job.settings.output_spec_id)?, &job.fields)?),
+        };
+        let (layout, target) = (job.layout.fingerprint(), rules.target_file_size);
+        Ok(Arc::new(Writer {
+            format: job.format.clone(),
+            placement,
+            name: FileName {
+                layout,
+                target,
+                run: self.id,
+                is_settled: job.is_clustering && !rules.has_budget(),
+                writer: rand::random(),
+            },
+            sizing: rules.sizing(),
+            bytes_per_row: Some(bytes_per_row),
+            files: files.clone(),
+            budget: Arc::new(Budget::new(&self.resources, megabytes << 20)?),
+            resources: self.resources.clone(),
+            metrics: job.metrics.write.clone(),
+            count: 0.into(),
+        }))
+    }
+
+    /// Writes the group's files in this process.
+    pub(super) async fn write(
         &self,
         job: &Arc<Job>,
         group: &Group,
@@ -126,36 +172,16 @@ impl Run {
 
         let bytes_per_row =
             group.bytes() as f64 / group.tasks.iter().map(|task| task.file().record_count).sum::<u64>() as f64;
-        let placement = match &group.partition {
-            Some(partition) => Placement::Fixed(partition.clone()),
-            None => Placement::ByRow(Partitioner::new(job.table.spec(job.settings.output_spec_id)?, &job.fields)?),
-        };
-        let (layout, target) = (job.layout.fingerprint(), rules.target_file_size);
-        let writer = Arc::new(Writer {
-            format: job.format.clone(),
-            placement,
-            name: FileName {
-                layout,
-                target,
-                run: self.id,
-                is_settled: job.is_clustering && !rules.has_budget(),
-                writer: rand::random(),
-            },
-            sizing: rules.sizing(),
-            bytes_per_row: Some(bytes_per_row),
-            files: files.clone(),
-            budget: Arc::new(Budget::new(&self.resources, megabytes << 20)?),
-            resources: self.resources.clone(),
-            metrics: job.metrics.write.clone(),
-            count: 0.into(),
-        });
+        let writer = self.writer(job, group.partition.as_ref(), bytes_per_row, files, megabytes)?;
 
         let (started, mut model, mut copies, mut decoded) = (Instant::now(), None, Vec::new(), group.tasks.clone());
         if !is_packing {
-            let expected = (live_rows(&group.tasks) as f64 * bytes_per_row / target as f64, group.partition.is_some());
-            model = sample_keys(&job.table, &group.tasks, deleted, &job.layout, expected, &self.resources)
-                .await?
-                .map(Arc::new);
+            let rows = live_rows(&group.tasks);
+            let expected = rows as f64 * bytes_per_row / rules.target_file_size as f64;
+            let sample = Sample::new(rows, expected);
+            let sample = sample.read((&job.table, &job.layout), (0, &group.tasks), deleted, &self.resources).await?;
+            let buckets = if group.partition.is_some() { Buckets::Large } else { Buckets::One };
+            model = sample.model(&job.layout, expected, buckets)?.map(Arc::new);
             job.metrics.buckets.add(model.as_ref().map_or(0, |model| model.buckets() as u64));
         } else if !rules.rewrite_all {
             // Whoever asks for FULL wants the table's current settings applied to every row.

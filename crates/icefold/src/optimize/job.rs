@@ -49,25 +49,31 @@ pub(super) struct Job {
 
 /// Shared by all groups, and by the plan that EXPLAIN ANALYZE shows. Times are in nanoseconds.
 #[derive(Debug, Default)]
-pub(super) struct JobMetrics {
-    pub(super) read: Arc<ReadMetrics>,
-    pub(super) write: Arc<WriteMetrics>,
-    pub(super) rows_read: Counter,
-    pub(super) deletes_time: Counter,
-    pub(super) sample_time: Counter,
-    pub(super) read_time: Counter,
-    pub(super) write_time: Counter,
-    pub(super) commit_time: Counter,
-    pub(super) buckets: Counter,
-    pub(super) commits: Counter,
-    pub(super) commit_attempts: Counter,
-    pub(super) groups_planned_again: Counter,
+pub(crate) struct JobMetrics {
+    pub(crate) read: Arc<ReadMetrics>,
+    pub(crate) write: Arc<WriteMetrics>,
+    pub(crate) rows_read: Counter,
+    pub(crate) deletes_time: Counter,
+    pub(crate) sample_time: Counter,
+    pub(crate) read_time: Counter,
+    pub(crate) write_time: Counter,
+    pub(crate) commit_time: Counter,
+    pub(crate) buckets: Counter,
+    pub(crate) commits: Counter,
+    pub(crate) commit_attempts: Counter,
+    pub(crate) groups_planned_again: Counter,
+}
+
+impl JobMetrics {
+    /// The counters that tasks on a cluster add to.
+    pub(crate) fn of_tasks(&self) -> impl Iterator<Item = &Counter> {
+        self.read.all().into_iter().chain(self.write.all().map(|named| named.1)).chain([&self.rows_read])
+    }
 }
 
 impl Job {
-    /// Every refusal is made here.
-    pub(super) async fn plan(state: Arc<SessionState>, table: Table, request: Request) -> Result<Self> {
-        let started = Instant::now();
+    /// What follows from the table's schema and properties alone, which is all that an executor works out.
+    pub(super) fn without_files(state: Arc<SessionState>, table: Table, request: Request) -> Result<Self> {
         // What a rewrite reads is about to be replaced, and must not push anything else out of the cache.
         let table = table.with_storage(|storage| storage.with_cache(Arc::default()).counted_apart());
         table.check_committable()?;
@@ -93,27 +99,8 @@ impl Job {
         let format = Arc::new(FileFormat::new(&table, &fields, settings.output_spec_id, &layout)?);
         Partitioner::new(table.spec(settings.output_spec_id)?, &fields)?;
 
-        let predicate: Predicate = choose_files(&state, &table, &request.filters)?;
-        let snapshot = table.head(&settings.branch)?.cloned();
-        // Copying a row group takes its NaN counts from the manifest.
-        let floats = ColumnPath::all(&fields)
-            .into_iter()
-            .filter(|column| iceberg::spec::Type::from(column.kind.clone()).is_floating_type());
-        let described: Vec<i32> = match layout {
-            Layout::Packed => floats.map(|column| column.id).collect(),
-            _ => layout.columns().iter().map(|column| column.id).collect(),
-        };
-        let mut scan = table.plan_scan(snapshot.as_deref(), &predicate, &described).await?;
-        if let Choice::Only(paths) = &request.choice {
-            scan.tasks.retain(|task| paths.contains(&task.file().path));
-        }
-        if let Some(snapshot) = &snapshot {
-            let report =
-                || Report::scan(&table, snapshot.snapshot_id(), to_json(&predicate, &table), table.fields(), &scan);
-            Extension::in_config(state.config()).report(&table, report);
-        }
-        let (groups, planning_time, metrics) = Default::default();
-        let mut job = Self {
+        let (snapshot, scan, groups, planning_time, metrics) = Default::default();
+        Ok(Self {
             state,
             request,
             table,
@@ -127,7 +114,33 @@ impl Job {
             groups,
             planning_time,
             metrics,
+        })
+    }
+
+    /// Every refusal is made here.
+    pub(super) async fn plan(state: Arc<SessionState>, table: Table, request: Request) -> Result<Self> {
+        let (started, mut job) = (Instant::now(), Self::without_files(state, table, request)?);
+        let Self { state, table, request, settings, fields, layout, .. } = &job;
+        let predicate: Predicate = choose_files(state, table, &request.filters)?;
+        let snapshot = table.head(&settings.branch)?.cloned();
+        // Copying a row group takes its NaN counts from the manifest.
+        let floats = ColumnPath::all(fields)
+            .into_iter()
+            .filter(|column| iceberg::spec::Type::from(column.kind.clone()).is_floating_type());
+        let described: Vec<i32> = match layout {
+            Layout::Packed => floats.map(|column| column.id).collect(),
+            _ => layout.columns().iter().map(|column| column.id).collect(),
         };
+        let mut scan = table.plan_scan(snapshot.as_deref(), &predicate, &described).await?;
+        if let Choice::Only(paths) = &request.choice {
+            scan.tasks.retain(|task| paths.contains(&task.file().path));
+        }
+        if let Some(snapshot) = &snapshot {
+            let report =
+                || Report::scan(table, snapshot.snapshot_id(), to_json(&predicate, table), table.fields(), &scan);
+            Extension::in_config(state.config()).report(table, report);
+        }
+        (job.snapshot, job.scan) = (snapshot, scan);
         job.groups = job.choose(&job.scan.tasks)?;
         job.chosen().try_for_each(|task| task.check_readable())?;
         // Removing a file means writing its manifest again, in its own spec.

@@ -65,12 +65,17 @@ pub(super) fn commit(job: &Arc<Job>) -> Result<LogicalPlan> {
 
 /// The plan that rewrites `tasks`.
 pub(super) fn write_files(job: &Arc<Job>, tasks: Vec<Arc<ScanTask>>, work: Option<Arc<Work>>) -> Result<LogicalPlan> {
+    let rows = located_rows(job, tasks, work.as_deref())?;
+    node(job, Step::WriteFiles(work), rows, Some(written_files_schema()))
+}
+
+/// The plan below WriteFiles.
+pub(super) fn located_rows(job: &Arc<Job>, tasks: Vec<Arc<ScanTask>>, work: Option<&Work>) -> Result<LogicalPlan> {
     let threads = job.state.config().target_partitions();
-    let batch_bytes = work.as_ref().map_or(1 << 20, |work| work.writer.budget.batch_bytes(threads));
+    let batch_bytes = work.map_or(1 << 20, |work| work.writer.budget.batch_bytes(threads));
     let reader = Reader::new(&job.table, job.fields.clone(), Form::new(Strings::Coded))?
         .with_batch_size(BATCH_ROWS, batch_bytes);
-    let (files, deleted) =
-        (ScanPlan { tasks, counts: job.scan.counts.clone() }, work.as_ref().map(|work| work.deleted.clone()));
+    let (files, deleted) = (ScanPlan { tasks, counts: job.scan.counts.clone() }, work.map(|work| work.deleted.clone()));
     let scan = ScanExec::for_rewrite(
         &job.table,
         files,
@@ -80,11 +85,8 @@ pub(super) fn write_files(job: &Arc<Job>, tasks: Vec<Arc<ScanTask>>, work: Optio
         job.metrics.read.clone(),
     );
     let name = TableReference::partial(job.table.name().namespace.as_str(), job.table.name().name.as_str());
-    let mut plan = LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(ChosenFiles(scan))), None)?.build()?;
-    if job.layout != Layout::Packed {
-        plan = locate(job, plan, work.as_deref())?;
-    }
-    node(job, Step::WriteFiles(work), plan, Some(written_files_schema()))
+    let plan = LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(ChosenFiles(scan))), None)?.build()?;
+    if job.layout == Layout::Packed { Ok(plan) } else { locate(job, plan, work) }
 }
 
 /// Adds each key's range id and then the position on the curve, or the sort key's range id and then the sort key.

@@ -6,10 +6,12 @@ mod for_delete;
 mod group;
 mod job;
 mod logical;
+mod on_cluster;
 pub mod options;
 mod physical;
 mod result;
 mod settings;
+mod task;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -22,9 +24,10 @@ pub(crate) use driver::MAX_REPLANS;
 pub(crate) use for_delete::rewrite_without;
 use icefold_sql::ast::{Name, Optimize, Options, Strategy};
 use icefold_table::Table;
-pub(crate) use job::key_columns;
+pub(crate) use job::{JobMetrics, key_columns};
 pub use result::RewriteResult;
 pub(crate) use settings::Settings;
+pub(crate) use task::run_task;
 
 use self::job::Job;
 use crate::catalog::Resolver;
@@ -78,13 +81,17 @@ pub(crate) async fn execute(host: SessionState, request: Request) -> Result<Rewr
 }
 
 async fn job_for(host: SessionState, table: Table, request: Request) -> Result<Arc<Job>> {
-    // A host's planner consults only its own extension planners. Nor is there anything for an optimizer to do here.
+    Ok(Arc::new(Job::plan(private_state(host), table, request).await?))
+}
+
+/// A host's planner consults only its own extension planners. Nor is there anything for an optimizer to do here.
+fn private_state(host: SessionState) -> Arc<SessionState> {
     let state = SessionStateBuilder::new_from_existing(host)
         .with_query_planner(Arc::new(physical::Planner))
         .with_optimizer_rules(Vec::new())
         .with_physical_optimizer_rules(Vec::new())
         .build();
-    Ok(Arc::new(Job::plan(Arc::new(state), table, request).await?))
+    Arc::new(state)
 }
 
 /// The statement as a frame, which rewrites the table when it is executed.

@@ -30,6 +30,7 @@ use super::job::Job;
 use super::logical::{Node, Step};
 use crate::error::{Failure, Result};
 use crate::exec::{metrics_set, properties, write_metrics};
+use crate::session::Extension;
 
 #[derive(Debug)]
 pub(super) struct Planner;
@@ -148,13 +149,12 @@ pub(super) fn files_of(batches: &[RecordBatch]) -> Result<Vec<DataFile>> {
 impl DisplayAs for StepExec {
     fn fmt_as(&self, _format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let repartitions = matches!(self.step, Step::WriteFiles(_)) && self.job.layout != Layout::Packed;
-        write!(
-            f,
-            "{}: {}{}",
-            self.name(),
-            self.step.describe(&self.job),
-            if repartitions { ", repartition=by range" } else { "" }
-        )
+        let how = if repartitions { ", repartition=by range" } else { "" };
+        write!(f, "{}: {}{how}", self.name(), self.step.describe(&self.job))?;
+        match (&self.step, Extension::in_config(self.job.state.config()).cluster()) {
+            (Step::WriteFiles(_), Some(cluster)) => write!(f, ", scheduler={}", cluster.scheduler()),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -19,6 +19,7 @@ use super::{Scope, delete, dml_stand_in, insert, spelling};
 use crate::catalog::IcebergProvider;
 use crate::error::{Failure, Result};
 use crate::null_logic::with_exact_nulls;
+use crate::session::Extension;
 
 pub(super) async fn run(scope: &Scope<'_>, sql: &str, options: SQLOptions) -> Result<DataFrame> {
     let statement = delete::for_truncate(scope, parse(scope, sql)?).await?;
@@ -38,7 +39,19 @@ pub(super) async fn run(scope: &Scope<'_>, sql: &str, options: SQLOptions) -> Re
     }
     let (plan, _) = plan(scope, statement).await?;
     options.verify_plan(&plan)?;
-    Ok(scope.ctx.execute_logical_plan(plan).await?)
+    match Extension::in_config(scope.state.config()).cluster().filter(|_| is_query(&plan)) {
+        Some(cluster) => Ok(DataFrame::new(cluster.for_queries(scope.ctx.state()).await?, plan)),
+        None => Ok(scope.ctx.execute_logical_plan(plan).await?),
+    }
+}
+
+/// Whether the plan changes no table and no setting.
+fn is_query(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Explain(explain) => is_query(&explain.plan),
+        LogicalPlan::Analyze(analyze) => is_query(&analyze.input),
+        _ => !matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Statement(_)),
+    }
 }
 
 /// Whether `sql`, which our parser rejects, is DataFusion's syntax for a table of the host's.

@@ -15,7 +15,7 @@ use crate::config::Config;
 pub(crate) type Renew = Box<dyn Fn() -> BoxFuture<'static, Result<Granted>> + Send + Sync>;
 
 /// What a catalog gave with a table.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Granted {
     pub(crate) config: Config,
     /// For the locations that begin with each prefix. The longest counts.
@@ -76,6 +76,12 @@ impl Grant {
             }
             below.with(above)
         })
+    }
+
+    /// The catalog's own properties, and what it has granted.
+    pub(super) async fn current(&self) -> (&Config, Granted) {
+        self.renew_if_due().await;
+        (&self.base, self.granted.lock().0.clone())
     }
 
     /// If renewing fails, the old credentials serve for as long as the store takes them.

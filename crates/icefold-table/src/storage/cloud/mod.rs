@@ -1,5 +1,6 @@
 //! Object stores, set up from the properties that PyIceberg and Java use.
 
+mod access;
 pub(crate) mod aws_credentials;
 mod azure;
 mod gcs;
@@ -10,6 +11,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+pub use access::{Access, HandedOn};
 pub(crate) use grant::{Granted, Renew};
 use object_store::client::{HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService};
 use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};

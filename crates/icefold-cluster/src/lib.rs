@@ -1,0 +1,47 @@
+//! Runs Icefold's `OPTIMIZE` and `SELECT` on an Apache DataFusion Ballista cluster.
+//!
+//! ```no_run
+//! use icefold::IcefoldContext;
+//!
+//! # async fn example(ctx: datafusion::prelude::SessionContext) -> datafusion::error::Result<()> {
+//! icefold_cluster::connect(&ctx, "scheduler.internal:50050").await?;
+//! ctx.icefold_sql("OPTIMIZE db.t ZORDER BY a, b").await?.collect().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The scheduler and the executors are `icefold scheduler` and `icefold executor`, of the same version as this crate.
+
+mod board;
+mod client;
+mod codec;
+mod executor;
+mod job;
+mod link;
+mod query;
+mod scheduler;
+mod session;
+mod task;
+mod work_dir;
+
+use std::sync::Arc;
+
+use datafusion::error::{DataFusionError, Result};
+use datafusion::prelude::SessionContext;
+#[doc(hidden)]
+pub use executor::{ExecutorOptions, run_executor};
+#[doc(hidden)]
+pub use scheduler::run_scheduler;
+
+/// Sends the session's `OPTIMIZE` and `SELECT` to the scheduler at `HOST:PORT` from now on.
+///
+/// It is an error if no scheduler of this version answers there. The session itself still plans and commits.
+pub async fn connect(ctx: &SessionContext, scheduler: &str) -> Result<()> {
+    let client = client::Client::connect(scheduler, icefold::remote::background_tasks(ctx)).await.map_err(external)?;
+    icefold::remote::use_cluster(ctx, Arc::new(client));
+    Ok(())
+}
+
+fn external(error: icefold::Error) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}
