@@ -5,7 +5,7 @@ import sys
 
 from harness.report import Report
 from harness.settings import DEFAULT_RUNS, REPEAT_SECONDS, Settings
-from harness.suites import expiry, memory, planning, remote, rewrite, skipping
+from harness.suites import cluster, expiry, memory, planning, remote, rewrite, skipping
 from harness.tools import TOOLS
 
 SUITES = {
@@ -15,6 +15,7 @@ SUITES = {
     "skipping": skipping,
     "expiry": expiry,
     "remote": remote,
+    "cluster": cluster,
 }
 DESCRIPTION = """\
 Benchmarks Icefold. Inputs are cached in target/bench-data, results go to benches/results.

@@ -15,12 +15,16 @@ def binary() -> str:
     )
 
 
-def run(settings: Settings, sql: str, memory_limit_mb: int | None = None) -> Measurement:
+def run(
+    settings: Settings, sql: str, memory_limit_mb: int | None = None, scheduler: str | None = None
+) -> Measurement:
     settings.temp.mkdir(parents=True, exist_ok=True)
     command = [binary(), "-q", "--format", "json", "--threads", str(CORES)]
     command += ["--warehouse", str(settings.warehouse), "--temp-dir", str(settings.temp)]
     if memory_limit_mb is not None:
         command += ["--memory-limit", f"{memory_limit_mb}M"]
+    if scheduler is not None:
+        command += ["--scheduler", scheduler]
     return measure([*command, "-c", sql])
 
 

@@ -1,4 +1,4 @@
-"""Tables of 100,000 files that exist only in their manifests.
+"""Tables of 100,000 or a million files that exist only in their manifests.
 
 PyIceberg's Avro encoder would take minutes over this many entries. It writes each manifest's
 header and summary, and the entries are encoded here, in the field order of format version 2.
@@ -69,20 +69,13 @@ def _bounds(day: int, numbers: list[int]) -> bytes:
     return _by_column(longs + [b"\x20%016x" % number for number in numbers[_NUMBERS:]])
 
 
-def _entry(
-    table: Table, random: Generator, prefix: bytes, day: int, rows: int, *, partitioned: bool
-) -> bytes:
+def _statistics(random: Generator, day: int, rows: int) -> bytes:
+    """The fields of an entry that follow its partition."""
     # Every file spans nearly the whole range of every column but the day, as unclustered data does.
     lower, upper = random.integers(1_000_000, size=(2, _NUMBERS + _STRINGS))
     columns = len(_SCHEMA)
     return b"".join(
         [
-            prefix,
-            _sized(
-                f"{table.location()}/data/day={day}/{uuid.UUID(bytes=random.bytes(16))}.parquet".encode()
-            ),
-            _sized(b"PARQUET"),
-            _PRESENT + _long(day) if partitioned else b"",
             _long(rows),
             _long(rows * _BYTES_PER_ROW),
             _by_column([_long(rows * _BYTES_PER_ROW // columns)] * columns),  # column sizes
@@ -99,13 +92,16 @@ def _entry(
     )
 
 
-def _manifest(table: Table, snapshot_id: int, number: int) -> ManifestFile:
+def _manifest(table: Table, snapshot_id: int, number: int, *, days_alike: bool) -> ManifestFile:
+    """With `days_alike` each day repeats the first one's statistics, which is far quicker."""
     random = np.random.default_rng(number)
     partitioned = not table.spec().is_unpartitioned()
     days = range(number * DAYS_PER_MANIFEST, (number + 1) * DAYS_PER_MANIFEST)
     rows = (
         random.integers(MB, 64 * MB, size=(len(days), FILES_PER_DAY)) // _BYTES_PER_ROW
     ).tolist()
+    if days_alike:
+        rows = [rows[0]] * len(days)
 
     # One stand-in per day, with that day's rows, gets all of the summary right but the file count.
     output = snapshots.metadata_file(table, f"manifest-{number}.avro")
@@ -127,9 +123,19 @@ def _manifest(table: Table, snapshot_id: int, number: int) -> ManifestFile:
     blocks = [stand_ins[: stand_ins.index(sync)]]
     # Added by this snapshot, with inherited sequence numbers, and holding data.
     prefix = _long(1) + _PRESENT + _long(snapshot_id) + _NULL + _NULL + _long(0)
+    statistics: list[bytes] = []
     for day, counts in zip(days, rows, strict=True):
+        if not (days_alike and statistics):
+            statistics = [_statistics(random, day, count) for count in counts]
+        folder, names = f"{table.location()}/data/day={day}", random.bytes(16 * len(counts))
+        middle = _sized(b"PARQUET") + (_PRESENT + _long(day) if partitioned else b"")
+        paths = (
+            f"{folder}/{uuid.UUID(bytes=names[at : at + 16])}.parquet".encode()
+            for at in range(0, len(names), 16)
+        )
         entries = b"".join(
-            _entry(table, random, prefix, day, count, partitioned=partitioned) for count in counts
+            prefix + _sized(file) + middle + rest
+            for file, rest in zip(paths, statistics, strict=True)
         )
         blocks.append(_long(len(counts)) + _sized(zlib.compress(entries, wbits=-zlib.MAX_WBITS)))
     path.write_bytes(sync.join(blocks) + sync)
@@ -147,16 +153,17 @@ def _manifest(table: Table, snapshot_id: int, number: int) -> ManifestFile:
     )
 
 
-def _manifests(table: Table, count: int, snapshot_id: int) -> list[ManifestFile]:
-    return [_manifest(table, snapshot_id, number) for number in range(count)]
+def _build(dataset: Dataset, manifests: int = MANIFESTS, *, days_alike: bool = False) -> None:
+    table, count = dataset.create(_SCHEMA), dataset.settings.scaled(manifests)
 
+    def write(snapshot_id: int) -> list[ManifestFile]:
+        return [_manifest(table, snapshot_id, each, days_alike=days_alike) for each in range(count)]
 
-def _build(dataset: Dataset) -> None:
-    table = dataset.create(_SCHEMA)
-    snapshots.commit(
-        table, Operation.APPEND, partial(_manifests, table, dataset.settings.scaled(MANIFESTS))
-    )
+    snapshots.commit(table, Operation.APPEND, write)
 
 
 PARTITIONED = Recipe("planning_partitioned", _build, checked=(), partition="day")
 UNPARTITIONED = Recipe("planning_unpartitioned", _build, checked=())
+MILLION = Recipe(
+    "planning_million", partial(_build, manifests=10 * MANIFESTS, days_alike=True), checked=()
+)
