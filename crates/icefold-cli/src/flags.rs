@@ -2,11 +2,13 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::output::Format;
+use crate::tail::Start;
 
 /// Cares for Apache Iceberg tables: OPTIMIZE ... ZORDER BY, without a cluster.
 ///
@@ -68,6 +70,20 @@ pub enum Command {
         #[arg(long, default_value = "0.1", value_parser = scale)]
         scale: f64,
     },
+    /// Prints a table's changes as they are committed
+    Tail {
+        /// As in SQL
+        table: String,
+        /// Begins after this snapshot, or at 'start' with all rows [default: the current one]
+        #[arg(long, alias = "from", value_name = "ID", value_parser = start, allow_negative_numbers = true)]
+        from_snapshot: Option<Start>,
+        /// How often it looks for new snapshots
+        #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = duration)]
+        interval: Duration,
+        /// Stops once it has caught up
+        #[arg(long)]
+        once: bool,
+    },
     /// Runs the scheduler of a cluster
     Scheduler {
         /// Where it listens. It has no authentication, so only a trusted network may reach it
@@ -121,6 +137,28 @@ impl Flags {
 
 fn size(text: &str) -> Result<u64, &'static str> {
     icefold_table::size::parse_size(text).filter(|&bytes| bytes > 0).ok_or("write a size such as 512M or 4G")
+}
+
+fn start(text: &str) -> Result<Start, &'static str> {
+    if text == "start" {
+        Ok(Start::Beginning)
+    } else {
+        text.parse().map(Start::After).map_err(|_| "write a snapshot id, or start")
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let units = [("ms", 0.001), ("", 1.0), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0), ("d", 86_400.0)];
+    let seconds = units
+        .iter()
+        .find(|known| known.0 == unit)
+        .zip(number.trim().parse::<f64>().ok())
+        .map(|(unit, count)| unit.1 * count);
+    seconds
+        .filter(|seconds| (0.01..1e8).contains(seconds))
+        .map(Duration::from_secs_f64)
+        .ok_or("write a duration such as 500ms, 60s or 1h")
 }
 
 fn address(text: &str) -> Result<String, &'static str> {

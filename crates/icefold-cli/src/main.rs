@@ -15,6 +15,7 @@ mod session;
 mod shell;
 mod signals;
 mod source;
+mod tail;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -67,6 +68,9 @@ fn run(flags: &Flags, mut inputs: Vec<Input>) -> Result<(), Failure> {
 async fn subcommand(flags: &Flags, command: &Command) -> Result<(), Failure> {
     match command {
         Command::Demo { scale } => demo::run(flags, *scale).await,
+        Command::Tail { table, from_snapshot, interval, once } => {
+            tail::run(flags, table, *from_snapshot, (!once).then_some(*interval)).await
+        }
         Command::Scheduler { bind } => Ok(icefold_cluster::run_scheduler(bind, signals::first()?).await?),
         Command::Executor { bind, advertise } => {
             let options = icefold_cluster::ExecutorOptions {

@@ -27,7 +27,7 @@ const TABLE_ROWS: usize = 100_000;
 /// Prints one result as its batches arrive. Nothing is printed before the first, so a failure leaves no header.
 pub struct Printer {
     format: Format,
-    schema: SchemaRef,
+    pub schema: SchemaRef,
     held: Vec<RecordBatch>,
     pub rows: usize,
 }

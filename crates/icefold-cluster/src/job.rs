@@ -223,7 +223,10 @@ impl Job {
 /// Rows would be lost or repeated unless there is exactly one result for each partition.
 fn in_order(mut locations: Vec<PartitionLocation>, partitions: usize) -> Result<Vec<PartitionLocation>> {
     let partition = |location: &PartitionLocation| location.partition_id.as_ref().map(|id| id.partition_id as usize);
+    // Ballista keeps the results of a lost executor, in front of those that replaced them.
+    locations.reverse();
     locations.sort_by_key(partition);
+    locations.dedup_by_key(|location| partition(location));
     if !locations.iter().map(partition).eq((0..partitions).map(Some)) {
         bail!(Internal, "the cluster gave {} results for {partitions} partitions", locations.len());
     }

@@ -166,7 +166,11 @@ impl Running {
                 eprintln!("{step:?} task {partition} wrote {files} files, {rows} rows");
             }
             Ok(()) => eprintln!("{step:?} task {partition} finished"),
-            Err(cause) => eprintln!("{step:?} task {partition} stopped: {}", cause.find_root()),
+            Err(cause) => {
+                let reason =
+                    icefold::find_error(cause).map_or_else(|| cause.find_root().to_string(), ToString::to_string);
+                eprintln!("{step:?} task {partition} stopped: {reason:.200}");
+            }
         }
         outcome.map(|()| None)
     }

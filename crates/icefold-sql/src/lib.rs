@@ -22,5 +22,8 @@ pub use ast::Statement;
 pub use dialect::IcefoldDialect;
 pub use display::{quote_name, quote_text};
 pub use error::ParseError;
-pub use parser::{MAX_NESTING, parse, parse_columns, parse_condition, parse_name, parse_sort_column, parse_sort_order};
+pub use parser::{
+    MAX_NESTING, parse, parse_column_definitions, parse_columns, parse_condition, parse_name, parse_sort_column,
+    parse_sort_order,
+};
 pub use tokens::tokenize;

@@ -54,22 +54,29 @@ impl PortableTable {
 
     /// A table without snapshots, which cannot commit.
     pub fn open(self, storage: &Storage) -> Result<Table> {
-        let (catalog, name): (Arc<dyn Catalog>, _) = (Arc::new(NoCatalog), TableName::new(self.namespace, self.name));
-        Ok(Table::new(&catalog, storage, &name, Some(String::new()), MetadataFile::from_json(self.metadata)?))
+        let (catalog, name) = (NoCatalog::shared(), TableName::new(self.namespace, self.name));
+        Ok(Table::new(&catalog, storage, &name, None, MetadataFile::from_json(self.metadata)?))
     }
 }
 
+/// For a table that is only read and written.
 #[derive(Debug)]
-struct NoCatalog;
+pub(crate) struct NoCatalog;
+
+impl NoCatalog {
+    pub(crate) fn shared() -> Arc<dyn Catalog> {
+        Arc::new(Self)
+    }
+}
 
 #[async_trait]
 impl Catalog for NoCatalog {
     async fn metadata_location(&self, _table: &TableName) -> Result<Option<String>> {
-        bail!(Internal, "an executor has no catalog")
+        bail!(Internal, "this table is in no catalog")
     }
 
     async fn commit(&self, _commit: &Commit) -> Result<CommitOutcome> {
-        bail!(Internal, "an executor cannot commit")
+        bail!(Internal, "this table is in no catalog")
     }
 }
 

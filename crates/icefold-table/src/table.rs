@@ -74,7 +74,14 @@ impl Table {
     ) -> Result<Self> {
         let storage = stores.into_iter().fold(storage.clone(), Storage::with_stores);
         let Some(json) = metadata else { return Self::from_file(catalog, &storage, name, &location).await };
-        Ok(Self::new(catalog, &storage, name, (!is_staged).then_some(location), MetadataFile::from_json(json)?))
+        let file = MetadataFile::from_json(json)?;
+        Ok(Self::new(
+            catalog,
+            &storage.trusting(file.metadata.location()),
+            name,
+            (!is_staged).then_some(location),
+            file,
+        ))
     }
 
     /// This staged table as its catalog wants it, with the location and credentials to write its first rows.
@@ -107,6 +114,7 @@ impl Table {
 
     /// Enters the table that a metadata file describes in a catalog.
     pub async fn register(catalog: &Arc<dyn Catalog>, storage: &Storage, name: &TableName, file: &str) -> Result<Self> {
+        storage.check_allowed(file)?;
         // A catalog that stores only a pointer would take one to anything. Others read the file themselves.
         if !catalog.reads_metadata() {
             let read = Self::from_file(catalog, storage, name, file).await;

@@ -33,6 +33,9 @@ mod error;
 mod exec;
 mod filter;
 mod functions;
+#[doc(hidden)]
+pub mod hosting;
+mod ingest;
 mod listener;
 mod maintenance;
 mod null_logic;
@@ -41,6 +44,7 @@ mod procedures;
 #[doc(hidden)]
 pub mod remote;
 mod session;
+mod sources;
 mod statements;
 
 pub use context::IcefoldContext;

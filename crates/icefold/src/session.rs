@@ -39,6 +39,8 @@ pub(crate) struct Extension {
     pub(crate) table_functions: Mutex<Vec<String>>,
     /// Whether INSERT OVERWRITE replaces only the partitions that it writes to.
     pub(crate) overwrites_dynamically: AtomicBool,
+    /// Whether its catalogs' storage is fenced in. DataFusion's own ways to reach files are then refused.
+    pub(crate) is_fenced: bool,
 }
 
 impl Extension {

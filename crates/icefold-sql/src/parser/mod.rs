@@ -10,7 +10,7 @@ mod tests;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use crate::ast::{Name, Options, SortColumn, Statement, Strategy};
+use crate::ast::{ColumnDefinition, Name, Options, SortColumn, Statement, Strategy};
 use crate::{IcefoldDialect, ParseError};
 
 /// How deeply expressions, queries and types may nest.
@@ -40,6 +40,11 @@ pub fn parse_name(text: &str) -> std::result::Result<Name, ParseError> {
 /// Parses a list of columns such as `a, b.c`.
 pub fn parse_columns(text: &str) -> std::result::Result<Vec<Name>, ParseError> {
     run(text, |parser| parser.columns().and_then(|names| parser.expect_end().map(|()| names)))
+}
+
+/// Parses names with types, such as `a INT, b STRING`.
+pub fn parse_column_definitions(text: &str) -> std::result::Result<Vec<ColumnDefinition>, ParseError> {
+    run(text, |parser| parser.column_definitions().and_then(|columns| parser.expect_end().map(|()| columns)))
 }
 
 /// Parses one column of `SORT BY`, such as `a DESC`.

@@ -63,6 +63,14 @@ impl IcefoldParser {
         self.definition_of(name, &mut Nesting::default())
     }
 
+    pub(super) fn column_definitions(&mut self) -> Result<Vec<ColumnDefinition>> {
+        let mut columns = vec![self.column_definition(&mut Nesting::default())?];
+        while self.inner.consume_token(&Token::Comma) {
+            columns.push(self.column_definition(&mut Nesting::default())?);
+        }
+        Ok(columns)
+    }
+
     pub(super) fn whole_type(&mut self) -> Result<TypeName> {
         self.type_name(&mut Nesting::default())
     }

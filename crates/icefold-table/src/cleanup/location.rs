@@ -16,7 +16,7 @@ pub(super) fn prefix_of(location: &str) -> (String, String) {
 }
 
 /// A folder's path with neither scheme nor authority, links followed and repeated slashes collapsed. It ends in one.
-pub(super) fn folder_key(location: &str) -> String {
+pub(crate) fn folder_key(location: &str) -> String {
     let resolved = local_path(location).and_then(|path| {
         let absolute = std::path::absolute(if path.is_empty() { "/" } else { path }).ok()?;
         let (real, known) = absolute.ancestors().find_map(|known| Some((known.canonicalize().ok()?, known)))?;
@@ -34,12 +34,12 @@ pub(super) fn split(location: &str) -> (&str, &str) {
 
 /// Gives each file a key that all spellings of it share. Different files share one only across stores.
 #[derive(Default)]
-pub(super) struct Keys {
+pub(crate) struct Keys {
     folders: HashMap<Box<str>, String>,
 }
 
 impl Keys {
-    pub(super) fn of(&mut self, location: &str) -> String {
+    pub(crate) fn of(&mut self, location: &str) -> String {
         const REMEMBERED_FOLDERS: usize = 100_000;
         let (folder, name) = split(location);
         if let Some(known) = self.folders.get(folder) {

@@ -4,7 +4,7 @@
 //! done before the first deletion, so an error leaves every file in place.
 
 mod expire;
-mod location;
+pub(crate) mod location;
 mod neighbours;
 mod orphans;
 mod reach;

@@ -35,7 +35,7 @@ impl Cache {
         manifests: &[ManifestFile],
         change: &Change,
     ) -> Result<LiveFiles> {
-        let needs_all = !change.removed.is_empty() || change.overwrites.is_some();
+        let needs_all = !change.removed.is_empty() || change.overwrites.is_some() || change.refuses_duplicates;
         let targets = change.premise.iter().flat_map(|premise| &premise.targets);
         let origins: HashSet<&str> =
             change.rewrites.iter().flat_map(|r| &r.inputs).chain(targets).map(|task| &*task.manifest).collect();

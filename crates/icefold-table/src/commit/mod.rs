@@ -2,6 +2,7 @@
 //!
 //! The rule on files is that none is deleted unless it is certain that no commit refers to it.
 
+mod bookmark;
 mod dead_deletes;
 mod live_files;
 mod merge;
@@ -12,9 +13,11 @@ mod summary;
 mod update;
 mod validate;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use bookmark::Bookmark;
 use iceberg::TableRequirement;
 use iceberg::spec::{FormatVersion, Operation, SnapshotRef};
 pub use merge::Regrouping;
@@ -52,6 +55,12 @@ pub struct Change {
     pub regroups: Option<Regrouping>,
     /// What it was worked out from.
     pub premise: Option<Premise>,
+    /// Table properties that it sets, each with the value that it must still have.
+    pub properties: HashMap<String, (Option<String>, String)>,
+    /// How far it takes the table in some source.
+    pub bookmark: Option<Bookmark>,
+    /// Whether the added files were there before, and so may be in the table already, which is an error.
+    pub refuses_duplicates: bool,
 }
 
 /// What must not have changed for a change that deletes rows to be right.
@@ -120,6 +129,9 @@ impl Change {
             overwrites: None,
             regroups: None,
             premise: None,
+            properties: HashMap::new(),
+            bookmark: None,
+            refuses_duplicates: false,
         }
     }
 }

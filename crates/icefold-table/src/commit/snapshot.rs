@@ -91,6 +91,7 @@ impl<'a> SnapshotBuilder<'a> {
         if let Some(premise) = &change.premise {
             validate::check_premise(table, head, &live, premise).await?;
         }
+        validate::check_additions(table, &live, change)?;
         let mut outdated = Vec::new();
         for (place, rewrite) in change.rewrites.iter().enumerate() {
             validate::check_history(table, head, &rewrite.start)?;
@@ -160,6 +161,7 @@ impl<'a> SnapshotBuilder<'a> {
         if matches!(change.overwrites, Some(Overwrite::Partitions)) {
             summary.insert("replace-partitions".into(), "true".into());
         }
+        summary.extend(change.bookmark.iter().map(|own| (own.key.clone(), own.after.clone())));
         let kept = list.iter().filter(|manifest| !manifest.is_uncommitted()).count();
         let manifest_counts = [("created", list.len() - kept), ("kept", kept), ("replaced", sources.len() - 1 - kept)];
         summary.extend(manifest_counts.map(|(name, count)| (format!("manifests-{name}"), count.to_string())));
@@ -290,6 +292,12 @@ impl<'a> SnapshotBuilder<'a> {
         );
         let mut updates = vec![TableUpdate::AddSnapshot { snapshot: snapshot.clone() }];
         updates.extend(table.pointing(branch, self.snapshot_id));
+        let properties = self.change.properties.iter().map(|(key, (_, value))| (key.clone(), value.clone()));
+        let properties =
+            Vec::from_iter(properties.chain(self.change.bookmark.iter().map(|own| own.property(sequence_number))));
+        updates.extend(
+            (!properties.is_empty()).then(|| TableUpdate::SetProperties { updates: properties.into_iter().collect() }),
+        );
         let commit = Commit::new(table, requirements, updates);
         let stored = async {
             commit.files.put(snapshot.manifest_list(), encode_list(table.version(), &snapshot, &list)?).await?;

@@ -3,7 +3,8 @@
 use iceberg::spec::{FormatVersion, Operation, SnapshotRef};
 
 use super::live_files::{Cache, LiveFiles};
-use super::{Premise, Rewrite};
+use super::{Change, Premise, Rewrite};
+use crate::cleanup::location::Keys;
 use crate::manifest::{Content, DataFile, Entry, Stats, Status};
 use crate::scan::{Pruner, is_global};
 use crate::{Result, Table, bail};
@@ -21,6 +22,34 @@ pub(super) fn check_history(table: &Table, head: Option<&SnapshotRef>, start: &S
             "table {} was rolled back, or its history expired, since snapshot {start}; nothing was committed, and running again is safe",
             table.name()
         );
+    }
+    Ok(())
+}
+
+/// Fails if the change would add what the table has already, or undo another writer's change of a property.
+pub(super) fn check_additions(table: &Table, live: &LiveFiles, change: &Change) -> Result<()> {
+    change.bookmark.iter().try_for_each(|bookmark| bookmark.check(table))?;
+    if let Some((key, _)) = change.properties.iter().find(|(key, own)| table.properties().get(key) != own.0.as_deref())
+    {
+        bail!(Conflict, "another writer changed the property {key}; nothing was committed, and running again is safe");
+    }
+    if change.refuses_duplicates {
+        let mut keys = Keys::default();
+        let mut key = |path: &str| {
+            (
+                path.split_once("://").and_then(|(_, rest)| rest.split('/').next()).unwrap_or("").to_owned(),
+                keys.of(path),
+            )
+        };
+        let known = std::collections::HashSet::<_>::from_iter(live.data.keys().map(|path| key(path)));
+        let duplicates = Vec::from_iter(change.added.iter().filter(|file| known.contains(&key(&file.path))));
+        if let Some(first) = duplicates.first() {
+            let (name, count, first) = (table.name(), duplicates.len(), &first.path);
+            bail!(
+                AlreadyExists,
+                "table {name} already has {count} of these files, such as {first}; adding them again would repeat their rows"
+            );
+        }
     }
     Ok(())
 }

@@ -118,7 +118,7 @@ fn check_still_there(table: &Table, schema: &Schema, identifiers: &BTreeSet<i32>
     Ok(())
 }
 
-pub(super) fn children(kind: &Type) -> Vec<NestedFieldRef> {
+pub(crate) fn children(kind: &Type) -> Vec<NestedFieldRef> {
     match kind {
         Type::Struct(inner) => inner.fields().to_vec(),
         Type::List(list) => vec![list.element_field.clone()],

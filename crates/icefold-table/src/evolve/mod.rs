@@ -1,10 +1,11 @@
 //! Changes of a table's columns, partitioning and refs, each worked out as updates to one version of it.
 
 mod columns;
-mod name_mapping;
+pub(crate) mod name_mapping;
 mod partitioning;
 mod refs;
 
+pub(crate) use columns::children;
 pub use columns::{ColumnChange, Position, change_columns};
 pub use partitioning::{PartitionField, change_partitioning};
 pub use refs::{RefChange, WhenPresent, drop_ref, set_ref};

@@ -5,18 +5,21 @@ use iceberg::spec::{MappedField, NameMapping, NestedFieldRef};
 use super::columns::children;
 use crate::{Result, Table, error};
 
-const PROPERTY: &str = "schema.name-mapping.default";
+pub(crate) const PROPERTY: &str = "schema.name-mapping.default";
+
+pub(crate) fn of(table: &Table) -> Result<Option<NameMapping>> {
+    table.properties().parse(PROPERTY, "a name mapping", |text| text.parse().ok())
+}
 
 /// The table's mapping with the names of `fields` added, as a property, if it has one.
 pub(super) fn extended(table: &Table, fields: &[NestedFieldRef]) -> Result<Option<(String, String)>> {
-    let parse = |text: &str| text.parse::<NameMapping>().ok();
-    let Some(mapping) = table.properties().parse(PROPERTY, "a name mapping", parse)? else { return Ok(None) };
+    let Some(mapping) = of(table)? else { return Ok(None) };
     let json = serde_json::to_string(&NameMapping::new(extend(mapping.fields().to_vec(), fields)));
     Ok(Some((PROPERTY.into(), json.map_err(|cause| error!(Internal, "{cause}"))?)))
 }
 
 /// A name stays with the field that had it first. Otherwise old files would fill a new column with a dropped one's values.
-fn extend(mut mapped: Vec<MappedField>, fields: &[NestedFieldRef]) -> Vec<MappedField> {
+pub(crate) fn extend(mut mapped: Vec<MappedField>, fields: &[NestedFieldRef]) -> Vec<MappedField> {
     for field in fields {
         let is_taken = mapped.iter().any(|other| other.names().contains(&field.name));
         let place = mapped.iter().position(|other| other.field_id() == Some(field.id));

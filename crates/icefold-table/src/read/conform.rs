@@ -57,6 +57,7 @@ impl Planner<'_> {
             parts.map(part).collect::<Result<Vec<_>>>()
         };
         let parts = match (&*field.field_type, data_type, source.arrow.data_type()) {
+            (_, _, DataType::Null) => return Ok(Recipe::Leaf(source.leaves.start, data_type.clone())),
             (Type::Primitive(_), _, stored) if is_readable_as(stored, data_type) => {
                 return Ok(Recipe::Leaf(source.leaves.start, data_type.clone()));
             }
@@ -204,7 +205,7 @@ fn is_readable_as(stored: &DataType, wanted: &DataType) -> bool {
         (Null, _) | (Float16 | Float32, Float32 | Float64) | (Date32 | Timestamp(..), Timestamp(..)) => true,
         (Time32(_) | Time64(_), Time64(_)) | (Utf8 | Binary, Utf8 | Utf8View) => true,
         (Utf8 | Binary | FixedSizeBinary(_), Binary | BinaryView) | (Binary, FixedSizeBinary(_)) => true,
-        (Int32, Date32) | (Int64, Time64(_) | Timestamp(..)) => true,
+        (UInt64, Decimal128(20.., 0)) | (Int32, Date32) | (Int64, Time64(_) | Timestamp(..)) => true,
         (Decimal128(_, stored) | Decimal256(_, stored), Decimal128(_, wanted)) => stored == wanted,
         (_, Int32 | Int64) => stored.is_integer(),
         _ => stored == wanted,

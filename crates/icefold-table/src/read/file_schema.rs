@@ -12,27 +12,37 @@ use crate::{Result, bail};
 
 /// A field of a file.
 #[derive(Debug)]
-pub(super) struct FileField {
-    pub(super) id: Option<i32>,
+pub(crate) struct FileField {
+    pub(crate) id: Option<i32>,
+    /// As a name mapping has it.
+    pub(crate) name: String,
     /// As the parquet crate would read it.
-    pub(super) arrow: FieldRef,
+    pub(crate) arrow: FieldRef,
     /// Its Parquet columns.
-    pub(super) leaves: Range<usize>,
+    pub(crate) leaves: Range<usize>,
     /// A struct's fields, a list's element, or a map's key and value.
-    pub(super) children: Vec<FileField>,
+    pub(crate) children: Vec<FileField>,
 }
 
 /// The top-level fields. A file without field ids gets them from `mapping`.
-pub(super) fn fields(schema: &SchemaDescriptor, mapping: Option<&NameMapping>) -> Result<Vec<FileField>> {
+pub(crate) fn fields(schema: &SchemaDescriptor, mapping: Option<&NameMapping>) -> Result<Vec<FileField>> {
     let has_ids = schema.root_schema().get_fields().iter().any(|field| field.get_basic_info().has_id());
-    let mapped: Option<Vec<&MappedField>> = match mapping {
-        _ if has_ids => None,
-        Some(mapping) => Some(mapping.fields().iter().collect()),
+    match mapping {
+        _ if has_ids => describe_all(schema, None),
+        Some(mapping) => by_name(schema, mapping),
         None => bail!(
             Unsupported,
             "it has no field ids and the table has no schema.name-mapping.default, so its columns cannot be told apart"
         ),
-    };
+    }
+}
+
+/// The top-level fields, with ids from `mapping` even if the file has its own.
+pub(crate) fn by_name(schema: &SchemaDescriptor, mapping: &NameMapping) -> Result<Vec<FileField>> {
+    describe_all(schema, Some(mapping.fields().iter().collect()))
+}
+
+fn describe_all(schema: &SchemaDescriptor, mapped: Option<Vec<&MappedField>>) -> Result<Vec<FileField>> {
     let mut next_leaf = 0;
     let arrow = parquet_to_arrow_schema(schema, None)?;
     let fields =
@@ -65,7 +75,13 @@ fn describe(arrow: &FieldRef, name: &str, siblings: Option<&[&MappedField]>, nex
     *next_leaf += usize::from(named.is_empty());
     let children =
         named.into_iter().map(|(child, name)| describe(child, name, siblings.map(|_| &below[..]), next_leaf));
-    FileField { children: children.collect(), id, arrow: arrow.clone(), leaves: first_leaf..*next_leaf }
+    FileField {
+        children: children.collect(),
+        id,
+        name: name.into(),
+        arrow: arrow.clone(),
+        leaves: first_leaf..*next_leaf,
+    }
 }
 
 /// The primitive with this id that is reached through structs alone.

@@ -32,18 +32,7 @@ impl OpenFile {
     }
 
     async fn open_with(storage: &Storage, file: &DataFile, options: Option<ParquetMetaDataOptions>) -> Result<Self> {
-        let source = Source::open(storage, &file.path, file.size).await?;
-        let mut decoder = ParquetMetaDataPushDecoder::try_new(source.size())?
-            .with_page_index_policy(PageIndexPolicy::Skip)
-            .with_metadata_options(options.map(Arc::new));
-        let tail = source.size().saturating_sub(TAIL_BYTES)..source.size();
-        let bytes = source.read(tail.clone()).await?;
-        if bytes.ends_with(b"PARE") {
-            bail!(Unsupported, "it is encrypted, which is not supported");
-        }
-        decoder.push_range(tail, bytes)?;
-        let metadata = decode(&source, decoder).await?;
-
+        let (source, metadata) = Self::footer(storage, &file.path, file.size, options).await?;
         let rows = metadata
             .row_groups()
             .iter()
@@ -52,6 +41,29 @@ impl OpenFile {
             bail!(Corrupt, "it has {} rows, and its manifest says {}", rows.unwrap_or_default(), file.record_count);
         }
         Ok(Self { source, metadata })
+    }
+
+    pub(crate) async fn footer(
+        storage: &Storage,
+        location: &Arc<str>,
+        size: u64,
+        options: Option<ParquetMetaDataOptions>,
+    ) -> Result<(Source, Arc<ParquetMetaData>)> {
+        let source = Source::open(storage, location, size).await?;
+        let mut decoder = ParquetMetaDataPushDecoder::try_new(source.size().max(8))?
+            .with_page_index_policy(PageIndexPolicy::Skip)
+            .with_metadata_options(options.map(Arc::new));
+        let tail = source.size().saturating_sub(TAIL_BYTES)..source.size();
+        let bytes = source.read(tail.clone()).await?;
+        if bytes.ends_with(b"PARE") {
+            bail!(Unsupported, "it is encrypted, which is not supported");
+        }
+        if !bytes.ends_with(b"PAR1") {
+            bail!(Corrupt, "it is no Parquet file, or is cut short");
+        }
+        decoder.push_range(tail, bytes)?;
+        let metadata = decode(&source, decoder).await?;
+        Ok((source, metadata))
     }
 
     pub(crate) async fn load_page_index(&mut self) -> Result<()> {

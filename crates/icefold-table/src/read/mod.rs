@@ -2,7 +2,7 @@
 
 mod coded;
 mod conform;
-mod file_schema;
+pub(crate) mod file_schema;
 mod footer;
 mod plain;
 mod prune;
@@ -25,6 +25,7 @@ use roaring::RoaringBitmap;
 
 use self::row_group::{FilePlan, RowGroupReader};
 use crate::deletes::DeletedRows;
+use crate::evolve::name_mapping;
 use crate::metrics::ReadMetrics;
 use crate::predicate::Predicate;
 use crate::resources::spawn;
@@ -32,6 +33,9 @@ use crate::scan::Split;
 use crate::schema::Form;
 use crate::storage::local_path;
 use crate::{Result, Table, error};
+
+/// Set on a stand-in for a table, whose files' own field ids mean nothing.
+pub(crate) const BY_NAME: &str = "icefold.read-by-name";
 
 /// Which rows of a file a batch holds.
 pub(crate) type Positions = Vec<Range<u32>>;
@@ -44,6 +48,7 @@ pub struct Reader {
     form: Form,
     schema: SchemaRef,
     name_mapping: Option<NameMapping>,
+    is_by_name: bool,
     predicate: Predicate,
     batch_rows: usize,
     batch_bytes: usize,
@@ -57,14 +62,13 @@ pub struct Reader {
 impl Reader {
     /// A reader of `fields`, which may include the lineage columns.
     pub fn new(table: &Table, fields: Vec<NestedFieldRef>, form: Form) -> Result<Self> {
-        let mapping =
-            table.properties().parse("schema.name-mapping.default", "a name mapping", |text| text.parse().ok());
         Ok(Self {
             table: table.clone(),
             schema: form.schema(&fields)?,
             fields,
             form,
-            name_mapping: mapping?,
+            name_mapping: name_mapping::of(table)?,
+            is_by_name: table.is_staged() && table.properties().get(BY_NAME).is_some(),
             predicate: Predicate::ALWAYS,
             batch_rows: 8192,
             batch_bytes: 2 << 20,

@@ -37,7 +37,10 @@ pub(super) struct FilePlan {
 impl FilePlan {
     pub(super) fn new(reader: Arc<Reader>, entry: Arc<Entry>, file: OpenFile) -> Result<Self> {
         let descriptor = file.metadata.file_metadata().schema_descr();
-        let stored = file_schema::fields(descriptor, reader.name_mapping.as_ref())?;
+        let stored = match &reader.name_mapping {
+            Some(mapping) if reader.is_by_name => file_schema::by_name(descriptor, mapping)?,
+            mapping => file_schema::fields(descriptor, mapping.as_ref())?,
+        };
         let partition = &entry.file.partition;
         let planner = Planner { spec: reader.table.spec(partition.spec_id)?, partition, fills_in: reader.fills_in };
         let (mut columns, mut wanted) = (Vec::new(), vec![None; descriptor.num_columns()]);

@@ -3,6 +3,7 @@
 mod arrow_types;
 mod column_path;
 pub(crate) mod parquet_types;
+pub(crate) mod shape;
 
 use std::sync::Arc;
 

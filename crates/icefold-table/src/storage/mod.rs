@@ -3,6 +3,8 @@
 mod cache;
 pub(crate) mod cloud;
 mod delete;
+mod fence;
+mod inputs;
 mod list;
 mod location;
 mod new_files;
@@ -15,6 +17,9 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 pub use cache::Cache;
 pub use cloud::{Access, HandedOn, Stores};
+pub use fence::Fence;
+pub(crate) use inputs::natural_key;
+pub use inputs::{Downloads, Input};
 pub(crate) use list::Listed;
 pub(crate) use location::absolute;
 pub use location::{absolute_location, local_path};
@@ -40,6 +45,7 @@ pub struct Storage {
     stores: Arc<Stores>,
     cache: Arc<OnceLock<Cache>>,
     traffic: Arc<Traffic>,
+    fence: Option<Arc<Fence>>,
 }
 
 /// A location, resolved.
@@ -54,7 +60,7 @@ impl Storage {
     /// Storage that asks `find_store` for the store of each `scheme://authority`, and else sets one up itself.
     pub fn new(find_store: impl Fn(&Url) -> Option<Arc<dyn ObjectStore>> + Send + Sync + 'static) -> Self {
         let stores = Arc::new(Stores::new(&Default::default()));
-        Self { find_store: Arc::new(find_store), stores, cache: Arc::default(), traffic: Arc::default() }
+        Self { find_store: Arc::new(find_store), stores, cache: Arc::default(), traffic: Arc::default(), fence: None }
     }
 
     /// Storage with a local file system of its own.
@@ -89,6 +95,7 @@ impl Storage {
     }
 
     async fn resolve(&self, location: &str) -> Result<Object> {
+        self.check_allowed(location)?;
         let location::Parsed { root, url, path, local } = location::parse(location)?;
         let store = match (self.find_store)(&url) {
             Some(store) => store,
@@ -99,6 +106,7 @@ impl Storage {
 
     /// Fails unless files can be written at `location` at all.
     pub fn check_reachable(&self, location: &str) -> Result<()> {
+        self.check_allowed(location)?;
         let parsed = location::parse(location)?;
         let checked = (self.find_store)(&parsed.url).map_or_else(|| Stores::check_scheme(&parsed.root), |_| Ok(()));
         checked.map_err(|cause| cause.context(format_args!("cannot reach {location}")))

@@ -90,17 +90,17 @@ impl MetricsModes<'_> {
 
 /// What is known of some values of one column.
 #[derive(Debug, Clone)]
-pub(super) struct Measured {
-    pub(super) size: i64,
-    pub(super) values: i64,
-    pub(super) nulls: Option<i64>,
-    pub(super) nans: Option<i64>,
+pub(crate) struct Measured {
+    pub(crate) size: i64,
+    pub(crate) values: i64,
+    pub(crate) nulls: Option<i64>,
+    pub(crate) nans: Option<i64>,
     /// Of the values that are neither null nor NaN.
-    pub(super) bounds: Bounds,
+    pub(crate) bounds: Bounds,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Bounds {
+pub(crate) enum Bounds {
     /// There are no such values.
     Empty,
     Between(Value, Value),
@@ -108,7 +108,7 @@ pub(super) enum Bounds {
 }
 
 impl Bounds {
-    pub(super) fn include(&mut self, other: Self) {
+    pub(crate) fn include(&mut self, other: Self) {
         *self = match (std::mem::replace(self, Self::Empty), other) {
             (Self::Between(low, high), Self::Between(lower, higher)) => Self::Between(low.min(lower), high.max(higher)),
             (Self::Empty, either) | (either, Self::Empty) => either,
@@ -118,9 +118,9 @@ impl Bounds {
 }
 
 impl Measured {
-    pub(super) const NOTHING: Self = Self { size: 0, values: 0, nulls: Some(0), nans: Some(0), bounds: Bounds::Empty };
+    pub(crate) const NOTHING: Self = Self { size: 0, values: 0, nulls: Some(0), nans: Some(0), bounds: Bounds::Empty };
 
-    pub(super) fn include(&mut self, other: Self) {
+    pub(crate) fn include(&mut self, other: Self) {
         self.size += other.size;
         self.values += other.values;
         self.nulls = self.nulls.zip(other.nulls).map(|(own, more)| own + more);

@@ -9,10 +9,11 @@ use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr, WriterVersion};
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
 
-use super::bounds::MetricsMode;
+use super::bounds::{Measured, MetricsMode};
 use super::location::Locations;
 use crate::columnar::Physical;
 use crate::layout::Layout;
+use crate::manifest::ColumnStats;
 use crate::partition::Spec;
 use crate::properties::Properties;
 use crate::schema::{ColumnPath, Form, Strings, parquet_types};
@@ -155,6 +156,12 @@ impl FileFormat {
             row_group_rows,
             warnings,
         })
+    }
+
+    /// What a manifest is told of the column with this id.
+    pub(crate) fn stats_of(&self, id: i32, measured: &Measured) -> Option<ColumnStats> {
+        let leaf = self.leaves.iter().find(|leaf| leaf.id == id)?;
+        measured.stats(id, leaf.kind.as_ref(), leaf.metrics)
     }
 
     /// Each setting of the table that will keep engines from skipping files by a key.

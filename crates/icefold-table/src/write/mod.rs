@@ -27,6 +27,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use arrow::array::ArrayRef;
+pub(crate) use bounds::{Bounds, Measured};
 pub use cluster::{Clusterer, Keying};
 pub use copy::Copyable;
 pub use estimate::size_ratio;

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use datafusion::catalog::{CatalogProvider, SchemaProvider, TableProvider};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use icefold_table::catalog::{Catalog, TableName};
-use icefold_table::storage::{Storage, Stores};
+use icefold_table::storage::{Fence, Storage, Stores};
 use icefold_table::{ErrorKind, Table, bail, names};
 use parking_lot::Mutex;
 pub(crate) use part::{Part, Version};
@@ -109,6 +109,22 @@ impl AttachedCatalog {
             None if namespace.eq_ignore_ascii_case(DEFAULT_NAMESPACE) => Ok(DEFAULT_NAMESPACE.into()),
             None => bail!(NotFound, "namespace {namespace} does not exist; make it with CREATE NAMESPACE"),
         }
+    }
+
+    /// Where the catalog would put a new table, and storage that reaches it.
+    pub(crate) async fn home_of(&self, name: &TableName) -> Result<(Storage, String)> {
+        let location = self.catalog.new_table_location(name).await?;
+        // A server decides where its tables go. The SQL catalog only joins names to a folder, and they are the user's.
+        Ok((
+            if self.catalog.reads_metadata() { self.storage.trusting(&location) } else { self.storage.clone() },
+            location,
+        ))
+    }
+
+    /// The same catalog and connections, for another session.
+    pub(crate) fn for_session(&self, extension: &Arc<Extension>, fence: &Fence) -> Self {
+        let storage = self.storage.clone().within(fence.clone());
+        Self { storage, extension: extension.clone(), state: Arc::default(), ..self.clone() }
     }
 
     async fn load(&self, name: &TableName) -> Result<Option<Table>> {

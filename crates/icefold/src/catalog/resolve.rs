@@ -129,8 +129,12 @@ impl<'a> Resolver<'a> {
 
     /// The Iceberg table of this name, or an error that says why there is none.
     pub(crate) async fn iceberg_table(&self, name: &Name) -> Result<Table> {
+        Ok(self.iceberg_table_and_catalog(name).await?.1)
+    }
+
+    pub(crate) async fn iceberg_table_and_catalog(&self, name: &Name) -> Result<(AttachedCatalog, Table)> {
         match self.table(name).await? {
-            Resolved::Iceberg(_, table) => Ok(table),
+            Resolved::Iceberg(catalog, table) => Ok((catalog, table)),
             Resolved::Other(_) => bail!(Invalid, "{name} is not a table of an attached Iceberg catalog"),
             Resolved::Missing(..) if self.part(name).await?.is_some() => {
                 bail!(Invalid, "{name} is a part of a table; name the table itself, and give any branch as an option")

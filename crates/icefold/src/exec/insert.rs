@@ -90,7 +90,8 @@ impl InsertSink {
         result
     }
 
-    async fn write(
+    /// The new files, and how many rows were given.
+    pub(crate) async fn write(
         &self,
         mut rows: SendableRecordBatchStream,
         context: &TaskContext,

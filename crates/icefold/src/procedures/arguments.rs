@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use chrono::{DateTime, Utc};
 use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
+use iceberg::spec::NestedFieldRef;
 use icefold_sql::ParseError;
 use icefold_sql::ast::{Argument, Options};
 use icefold_table::{bail, error, names};
@@ -12,16 +13,17 @@ use sqlparser::ast::Expr;
 
 use crate::constant;
 use crate::error::Result;
+use crate::statements::types;
 
 /// An argument that is null counts as left out.
-pub(super) struct Arguments<'a> {
+pub(crate) struct Arguments<'a> {
     state: &'a SessionState,
     procedure: &'a str,
     given: HashMap<&'a str, Argument>,
 }
 
 impl<'a> Arguments<'a> {
-    pub(super) fn new(
+    pub(crate) fn new(
         state: &'a SessionState,
         procedure: &'a str,
         parameters: &'a str,
@@ -50,7 +52,7 @@ impl<'a> Arguments<'a> {
         Ok(Self { state, procedure, given })
     }
 
-    pub(super) fn required<T>(&self, name: &str, get: impl Fn(&Self, &str) -> Result<Option<T>>) -> Result<T> {
+    pub(crate) fn required<T>(&self, name: &str, get: impl Fn(&Self, &str) -> Result<Option<T>>) -> Result<T> {
         Ok(get(self, name)?.ok_or_else(|| error!(Invalid, "{} needs the argument {name}", self.procedure))?)
     }
 
@@ -78,38 +80,43 @@ impl<'a> Arguments<'a> {
         self.expression(name, expected)?.map(|expr| self.read(name, expr, expected, read)).transpose()
     }
 
-    pub(super) fn text(&self, name: &str) -> Result<Option<String>> {
+    pub(crate) fn text(&self, name: &str) -> Result<Option<String>> {
         self.single(name, "text that is not empty", |value| {
             Some(value.try_as_str()??.to_owned()).filter(|text| !text.is_empty())
         })
     }
 
     /// Text that is SQL itself.
-    pub(super) fn sql<T>(&self, name: &str, parse: fn(&str) -> Result<T, ParseError>) -> Result<Option<T>> {
+    pub(crate) fn sql<T>(&self, name: &str, parse: fn(&str) -> Result<T, ParseError>) -> Result<Option<T>> {
         let invalid = |cause: ParseError| error!(Invalid, "the argument {name} is wrong: {}", cause.message);
         Ok(self.text(name)?.map(|text| parse(&text).map_err(invalid)).transpose()?)
     }
 
+    /// Names and types, as in CREATE TABLE.
+    pub(crate) fn columns(&self, name: &str) -> Result<Vec<NestedFieldRef>> {
+        Ok(types::fields(&self.sql(name, icefold_sql::parse_column_definitions)?.unwrap_or_default(), &mut 0)?)
+    }
+
     /// A snapshot id may be given as text, since tools that hold numbers as floats would round it.
-    pub(super) fn number<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>> {
+    pub(crate) fn number<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>> {
         self.single(name, "a whole number", |value| value.to_string().parse().ok())
     }
 
-    pub(super) fn count(&self, name: &str) -> Result<Option<usize>> {
+    pub(crate) fn count(&self, name: &str) -> Result<Option<usize>> {
         self.single(name, "a whole number, and at least 1", |value| {
             value.to_string().parse().ok().filter(|&count| count > 0)
         })
     }
 
-    pub(super) fn flag(&self, name: &str) -> Result<Option<bool>> {
+    pub(crate) fn flag(&self, name: &str) -> Result<Option<bool>> {
         self.single(name, "true or false", |value| value.to_string().to_lowercase().parse().ok())
     }
 
-    pub(super) fn time(&self, name: &str) -> Result<Option<DateTime<Utc>>> {
+    pub(crate) fn time(&self, name: &str) -> Result<Option<DateTime<Utc>>> {
         Ok(self.expression(name, "a timestamp")?.map(|expr| constant::instant(self.state, expr)).transpose()?.flatten())
     }
 
-    pub(super) fn array<T: std::str::FromStr>(&self, name: &str, example: &str) -> Result<Vec<T>> {
+    pub(crate) fn array<T: std::str::FromStr>(&self, name: &str, example: &str) -> Result<Vec<T>> {
         let expected = format!("an array, such as {example}");
         match self.given.get(name) {
             Some(Argument::Array(items)) => items
@@ -121,7 +128,7 @@ impl<'a> Arguments<'a> {
         }
     }
 
-    pub(super) fn map(&self, name: &str) -> Result<Options> {
+    pub(crate) fn map(&self, name: &str) -> Result<Options> {
         let expected = "a map, such as map('key', 'value')";
         let text = |expr| self.read(name, expr, expected, |value| Some(value.to_string()));
         match self.given.get(name) {

@@ -5,6 +5,7 @@
 mod arguments;
 mod cleanup;
 mod history;
+mod ingest;
 mod rewrites;
 
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use futures::future::BoxFuture;
 use icefold_sql::ast::{Call, Name};
 use icefold_table::{bail, error, names};
 
-use self::arguments::Arguments;
+pub(crate) use self::arguments::Arguments;
 use crate::catalog::{DEFAULT_NAMESPACE, Resolver};
 use crate::error::Result;
 use crate::exec::deferred;
@@ -36,7 +37,7 @@ struct Procedure {
 }
 
 fn all() -> impl Iterator<Item = &'static Procedure> + Clone {
-    rewrites::PROCEDURES.iter().chain(cleanup::PROCEDURES).chain(history::PROCEDURES)
+    rewrites::PROCEDURES.iter().chain(cleanup::PROCEDURES).chain(history::PROCEDURES).chain(ingest::PROCEDURES)
 }
 
 pub(crate) fn call(state: &SessionState, call: Call) -> Result<DataFrame> {

@@ -169,7 +169,8 @@ pub(super) fn cluster_keys(table: &Table, keys: &[Name]) -> Result<String> {
 }
 
 /// Fails if the table's properties would stop every later write.
-pub(super) fn check_writable(table: &Table) -> Result<()> {
+pub(crate) fn check_writable(table: &Table) -> Result<()> {
+    table.storage().check_allowed(table.metadata().location())?;
     table.check_committable()?;
     table.properties().target_file_size()?;
     DeleteWriter::new(table, None)?;

@@ -79,13 +79,17 @@ pub(super) async fn run(scope: &Scope<'_>, statement: CreateTable) -> Handled {
         .collect::<Result<Vec<_>, _>>()?;
     let spec = UnboundPartitionSpec::builder().add_partition_fields(partition_fields)?.build();
     let shape = (Schema::builder().with_fields(fields).build()?, spec, SortOrder::unsorted_order());
-    let location = match statement.location {
-        Some(location) => icefold_table::storage::absolute_location(&location)?,
-        None => catalog.catalog.new_table_location(&name).await?,
+    let (storage, location) = match statement.location {
+        Some(location) => {
+            catalog.storage.check_allowed(&location)?;
+            (catalog.storage.clone(), icefold_table::storage::absolute_location(&location)?)
+        }
+        None => catalog.home_of(&name).await?,
     };
     let properties: HashMap<String, String> = statement.properties.into_iter().collect();
-    let mut table = Table::stage(&catalog.catalog, &catalog.storage, &name, shape, location, properties)?;
-    if rows.is_some() {
+    let mut table = Table::stage(&catalog.catalog, &storage, &name, shape, location, properties)?;
+    // A fence must know where a server would put the table.
+    if rows.is_some() || Extension::in_config(scope.state.config()).is_fenced {
         table = table.staged_by_catalog().await?;
     }
     if !statement.cluster_by.is_empty() {

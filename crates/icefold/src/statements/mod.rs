@@ -15,6 +15,7 @@ pub(crate) mod types;
 
 use std::sync::Arc;
 
+pub(crate) use alter_table::check_writable;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::common::{DFSchema, TableReference};
 use datafusion::datasource::empty::EmptyTable;
@@ -24,6 +25,7 @@ use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::{self as logical, DdlStatement, DmlStatement, LogicalPlan, LogicalPlanBuilder, WriteOp};
 use datafusion::prelude::{DataFrame, SessionContext};
 use icefold_sql::Statement;
+pub(crate) use spelling::name_of;
 
 use crate::catalog::Resolver;
 use crate::error::Result;
@@ -34,14 +36,16 @@ use crate::{optimize, procedures};
 struct Scope<'a> {
     ctx: &'a SessionContext,
     state: SessionState,
+    /// A session that may not run `CREATE EXTERNAL TABLE` must not read files another way, unless it is fenced in.
+    may_read_files: bool,
 }
 
 /// `None` if the statement is about something of the host's, and so is DataFusion's to run.
 type Handled = Result<Option<DataFrame>>;
 
 pub(crate) async fn run(ctx: &SessionContext, sql: &str, options: SQLOptions) -> Result<DataFrame> {
-    Extension::of(ctx);
-    let scope = Scope { ctx, state: ctx.state() };
+    let may_read_files = Extension::of(ctx).is_fenced || options.verify_plan(&ddl_stand_in()).is_ok();
+    let scope = Scope { ctx, state: ctx.state(), may_read_files };
     let statement = match icefold_sql::parse(sql) {
         Ok(statement) => statement,
         Err(_) if query::is_hosts(&scope, sql) => Statement::Other,
@@ -91,7 +95,6 @@ pub(crate) async fn run(ctx: &SessionContext, sql: &str, options: SQLOptions) ->
 
 /// A DataFusion plan of the same kind as a statement that writes, since `SQLOptions` judges only plans of its own.
 fn stand_in(statement: &Statement) -> Result<Option<LogicalPlan>> {
-    let (name, schema) = (TableReference::bare("table"), Arc::new(DFSchema::empty()));
     Ok(match statement {
         Statement::Optimize(_)
         | Statement::Explain { analyze: true, .. }
@@ -101,14 +104,17 @@ fn stand_in(statement: &Statement) -> Result<Option<LogicalPlan>> {
         | Statement::AlterTable { .. }
         | Statement::DropTable { .. }
         | Statement::CreateNamespace { .. }
-        | Statement::DropNamespace { .. } => {
-            Some(LogicalPlan::Ddl(DdlStatement::DropTable(logical::DropTable { name, if_exists: false, schema })))
-        }
+        | Statement::DropNamespace { .. } => Some(ddl_stand_in()),
         Statement::Use(_) | Statement::SetTimeZone(_) | Statement::SetSpark { .. } => Some(set::plan("", "")),
         Statement::Explain { .. } | Statement::ShowNamespaces { .. } | Statement::ShowTables { .. } => None,
         Statement::ShowProperties { .. } | Statement::Refresh(_) => None,
         Statement::ShowCreateTable(_) | Statement::Describe(_) | Statement::Other => None,
     })
+}
+
+fn ddl_stand_in() -> LogicalPlan {
+    let (name, schema) = (TableReference::bare("table"), Arc::new(DFSchema::empty()));
+    LogicalPlan::Ddl(DdlStatement::DropTable(logical::DropTable { name, if_exists: false, schema }))
 }
 
 fn dml_stand_in() -> Result<LogicalPlan> {

@@ -8,11 +8,11 @@ use datafusion::config::Dialect;
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::error::DataFusionError;
 use datafusion::execution::context::SQLOptions;
-use datafusion::logical_expr::{Filter, LogicalPlan, Partitioning, Repartition};
+use datafusion::logical_expr::{DdlStatement, Filter, LogicalPlan, LogicalPlanBuilder, Partitioning, Repartition};
 use datafusion::prelude::DataFrame;
-use datafusion::sql::parser::{CopyToSource, DFParserBuilder, Statement};
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, DFParserBuilder, Statement};
 use icefold_sql::{IcefoldDialect, MAX_NESTING, ParseError};
-use icefold_table::error;
+use icefold_table::{bail, error};
 use sqlparser::ast;
 
 use super::{Scope, delete, dml_stand_in, insert, spelling};
@@ -20,9 +20,13 @@ use crate::catalog::IcebergProvider;
 use crate::error::{Failure, Result};
 use crate::null_logic::with_exact_nulls;
 use crate::session::Extension;
+use crate::sources;
 
 pub(super) async fn run(scope: &Scope<'_>, sql: &str, options: SQLOptions) -> Result<DataFrame> {
     let statement = delete::for_truncate(scope, parse(scope, sql)?).await?;
+    if Extension::in_config(scope.state.config()).is_fenced {
+        check_within_fence(&statement)?;
+    }
     let (inner, explain) = match &statement {
         Statement::Explain(explain) => (&*explain.statement, Some(explain)),
         other => (other, None),
@@ -39,10 +43,40 @@ pub(super) async fn run(scope: &Scope<'_>, sql: &str, options: SQLOptions) -> Re
     }
     let (plan, _) = plan(scope, statement).await?;
     options.verify_plan(&plan)?;
+    if let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(external)) = &plan
+        && !scope.ctx.table_exist(external.name.clone())?
+        && let Some(provider) = sources::external_table(&scope.state, external).await?
+    {
+        scope.ctx.register_table(external.name.clone(), provider)?;
+        return Ok(DataFrame::new(scope.ctx.state(), LogicalPlanBuilder::empty(false).build()?));
+    }
     match Extension::in_config(scope.state.config()).cluster().filter(|_| is_query(&plan)) {
         Some(cluster) => Ok(DataFrame::new(cluster.for_queries(scope.ctx.state()).await?, plan)),
         None => Ok(scope.ctx.execute_logical_plan(plan).await?),
     }
+}
+
+/// DataFusion reaches files by itself for these, and a setting could move or lift the limits of every session.
+fn check_within_fence(statement: &Statement) -> Result<()> {
+    let is_harmless = |name: &ast::ObjectName| {
+        let name = spelling::name_of(name).0.join(".").to_lowercase();
+        let kinds = ["datafusion.explain.", "datafusion.optimizer.", "datafusion.format."];
+        ["timezone", "time.zone", "datafusion.execution.time_zone"].contains(&&*name)
+            || kinds.iter().any(|kind| name.starts_with(kind))
+    };
+    let refused = match statement {
+        Statement::Explain(explain) => return check_within_fence(&explain.statement),
+        Statement::CreateExternalTable(_) => "CREATE EXTERNAL TABLE",
+        Statement::CopyTo(_) => "COPY",
+        Statement::Reset(_) => "RESET",
+        Statement::Statement(statement) => match &**statement {
+            ast::Statement::Set(ast::Set::SingleAssignment { variable, .. }) if is_harmless(variable) => return Ok(()),
+            ast::Statement::Set(_) => "this SET",
+            ast::Statement::Prepare { .. } => "PREPARE",
+            _ => return Ok(()),
+        },
+    };
+    bail!(Denied, "{refused} is not allowed over the network; use the icefold command on the server")
 }
 
 /// Whether the plan changes no table and no setting.
@@ -106,6 +140,15 @@ pub(super) async fn plan(scope: &Scope<'_>, mut statement: Statement) -> Result<
     while let Statement::Explain(explain) = inner {
         inner = &mut explain.statement;
     }
+    let with_sources = match inner {
+        Statement::Statement(statement) => sources::open_in(&scope.state, statement, scope.may_read_files).await?,
+        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
+            sources::open_in_query(&scope.state, query, scope.may_read_files).await?
+        }
+        _ => None,
+    };
+    let with_sources = with_sources.map(|state| Scope { state, ..*scope });
+    let scope = with_sources.as_ref().unwrap_or(scope);
     let (mut partition, mut state) = (Vec::new(), None);
     let quoted = match inner {
         Statement::Statement(statement) => {

@@ -16,10 +16,11 @@ use super::{Scope, time_travel};
 use crate::catalog::Resolved;
 use crate::error::Result;
 use crate::session::Extension;
+use crate::sources;
 
 type Flow = ControlFlow<()>;
 
-pub(super) fn name_of(name: &ObjectName) -> Name {
+pub(crate) fn name_of(name: &ObjectName) -> Name {
     Name(name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).collect())
 }
 
@@ -73,8 +74,18 @@ pub(super) async fn make_exact(
                             }
                         }
                     }
+                    let reference = match &name.0[..] {
+                        [catalog, place, own] if catalog == sources::CATALOG => {
+                            Some(TableReference::full(&**catalog, &**place, &**own))
+                        }
+                        _ => reference,
+                    };
                     let typed = reference.clone().unwrap_or_else(|| name.0.join(".").into());
-                    (reference, scope.ctx.table_provider(typed).await.ok().map(|provider| provider.schema()))
+                    let provider = match scope.state.schema_for_ref(typed.clone()) {
+                        Ok(schema) => schema.table(typed.table()).await.ok().flatten(),
+                        Err(_) => None,
+                    };
+                    (reference, provider.map(|provider| provider.schema()))
                 }
             },
         };

@@ -11,7 +11,7 @@ use icefold_table::schema::ColumnPath;
 use icefold_table::{Result, bail, error};
 
 /// The columns, with ids counted on from `last_id`.
-pub(super) fn fields(columns: &[ColumnDefinition], last_id: &mut i32) -> Result<Vec<NestedFieldRef>> {
+pub(crate) fn fields(columns: &[ColumnDefinition], last_id: &mut i32) -> Result<Vec<NestedFieldRef>> {
     columns.iter().map(|definition| column(definition, last_id)).collect()
 }
 

@@ -1,0 +1,88 @@
+//! What is kept of a file's footer.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use parquet::basic::{ConvertedType, Type as Physical};
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::schema::types::SchemaDescriptor;
+
+use crate::read::OpenFile;
+use crate::storage::{Input, Storage};
+use crate::value::signed_big_endian;
+use crate::write::{Bounds, Measured};
+use crate::{Result, Value, bail};
+
+/// The distinct schemas of a folder's files.
+pub(super) type Schemas = Mutex<Vec<Arc<SchemaDescriptor>>>;
+
+pub(super) struct Footer {
+    pub(super) schema: usize,
+    pub(super) rows: u64,
+    pub(super) split_offsets: Vec<i64>,
+    /// By Parquet column, with times in the unit that they are stored in.
+    pub(super) leaves: Vec<Measured>,
+}
+
+impl Footer {
+    pub(super) async fn read(storage: &Storage, input: &Input, schemas: &Schemas) -> Result<Self> {
+        let (_, metadata) = OpenFile::footer(storage, &input.location, input.size, None).await?;
+        let own = metadata.file_metadata().schema_descr_ptr();
+        let mut leaves = vec![Measured::NOTHING; own.num_columns()];
+        let (mut rows, mut split_offsets) = (0u64, Vec::new());
+        for group in metadata.row_groups() {
+            let Ok(own_rows) = u32::try_from(group.num_rows()) else { bail!(Corrupt, "its row count is out of range") };
+            rows += u64::from(own_rows);
+            split_offsets.extend(group.columns().first().map(|chunk| OpenFile::bytes_of(chunk).start as i64));
+            leaves.iter_mut().zip(group.columns()).for_each(|(all, chunk)| all.include(measure(chunk)));
+        }
+        // Readers split a file at these, and take them to ascend.
+        if !split_offsets.is_sorted_by(|a, b| a < b) {
+            split_offsets.clear();
+        }
+        let mut schemas = schemas.lock();
+        let schema = schemas.iter().position(|known| **known == *own).unwrap_or_else(|| {
+            schemas.push(own);
+            schemas.len() - 1
+        });
+        Ok(Self { schema, rows, split_offsets, leaves })
+    }
+}
+
+/// No footer counts NaNs. A bound that may be wrong is left out.
+fn measure(chunk: &ColumnChunkMetaData) -> Measured {
+    let (stats, column) = (chunk.statistics(), chunk.column_descr());
+    let counted = stats.and_then(|stats| stats.null_count_opt()).map(|nulls| nulls as i64);
+    let nulls = counted.or((column.max_def_level() == 0).then_some(0));
+    // The old fields compared everything as signed.
+    let is_sound = stats.is_some_and(|stats| !stats.is_min_max_deprecated() || is_signed_number(chunk));
+    let value = |bytes: Option<&[u8]>| {
+        let bytes = bytes.filter(|_| is_sound)?;
+        let is_decimal = column.converted_type() == ConvertedType::DECIMAL;
+        match column.physical_type() {
+            Physical::INT96 => None,
+            _ if matches!(column.converted_type(), ConvertedType::UINT_32 | ConvertedType::UINT_64) => None,
+            Physical::BOOLEAN => Some(Value::Int((*bytes.first()?).into())),
+            Physical::INT32 => Some(Value::Int(i32::from_le_bytes(bytes.try_into().ok()?).into())),
+            Physical::INT64 => Some(Value::Int(i64::from_le_bytes(bytes.try_into().ok()?).into())),
+            Physical::FLOAT => Some(Value::Float(f32::from_le_bytes(bytes.try_into().ok()?).into())),
+            Physical::DOUBLE => Some(Value::Float(f64::from_le_bytes(bytes.try_into().ok()?))),
+            _ if is_decimal => signed_big_endian(bytes).map(Value::Int),
+            Physical::FIXED_LEN_BYTE_ARRAY if bytes.len() != column.type_length() as usize => None,
+            _ => Some(Value::Bytes(bytes.into())),
+        }
+    };
+    // Writers differ on which zero they record.
+    let zero_as = |zero: f64, value: Value| if value.as_float() == Some(0.0) { Value::Float(zero) } else { value };
+    let (low, high) = (value(stats.and_then(|s| s.min_bytes_opt())), value(stats.and_then(|s| s.max_bytes_opt())));
+    let bounds = match (low.map(|low| zero_as(-0.0, low)), high.map(|high| zero_as(0.0, high))) {
+        _ if nulls == Some(chunk.num_values()) => Bounds::Empty,
+        (Some(low), Some(high)) if low <= high && !high.is_nan() => Bounds::Between(low, high),
+        _ => Bounds::Unknown,
+    };
+    Measured { size: chunk.compressed_size(), values: chunk.num_values(), nulls, nans: None, bounds }
+}
+
+fn is_signed_number(chunk: &ColumnChunkMetaData) -> bool {
+    !matches!(chunk.column_type(), Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY)
+}

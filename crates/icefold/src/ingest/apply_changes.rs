@@ -1,0 +1,265 @@
+//! `apply_changes`: upserts as Flink commits them, each batch together with its position in the source.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::execution::SessionState;
+use datafusion::physical_plan::memory::MemoryStream;
+use futures::TryStreamExt;
+use iceberg::spec::{FormatVersion, MAIN_BRANCH, NestedFieldRef, Operation, Transform};
+use icefold_curve::Sizing;
+use icefold_sql::ast::{Name, Options};
+use icefold_table::cdc::{self, Batch, Encoding, Position, Target};
+use icefold_table::commit::{Bookmark, Change, Outcome};
+use icefold_table::file_name::FileName;
+use icefold_table::layout::Layout;
+use icefold_table::manifest::{Content, DataFile};
+use icefold_table::partition::{Partitioner, Spec};
+use icefold_table::resources::Budget;
+use icefold_table::schema::{Form, Strings};
+use icefold_table::storage::{NewFiles, absolute_location};
+use icefold_table::write::{FileFormat, Packer, Placement, Writer};
+use icefold_table::{ErrorKind, Table, bail, error, names};
+use tokio_util::sync::CancellationToken;
+
+use crate::catalog::Resolver;
+use crate::error::Result;
+use crate::exec::{InsertSink, new_run_id};
+use crate::optimize::key_columns;
+use crate::session::{Extension, resources, unless_cancelled};
+
+#[derive(Debug, Clone)]
+pub(crate) struct ChangeSource {
+    pub(crate) path: String,
+    /// Else the table's identifier fields.
+    pub(crate) key: Option<Vec<Name>>,
+    /// The most lines of one commit.
+    pub(crate) batch_size: usize,
+    pub(crate) encodings: Options,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Applied {
+    pub(crate) changes: u64,
+    pub(crate) upserted_rows: u64,
+    pub(crate) deleted_keys: u64,
+    pub(crate) commits: u64,
+    pub(crate) snapshot_id: Option<i64>,
+}
+
+pub(crate) async fn apply_changes(state: SessionState, name: &Name, source: ChangeSource) -> Result<Applied> {
+    let (catalog, table) = Resolver::new(&state).iceberg_table_and_catalog(name).await?;
+    if table.version() == FormatVersion::V1 {
+        bail!(Unsupported, "table {name} is of format version 1, which has no deletes; set 'format-version' to '2'");
+    }
+    let target = Arc::new(target(&table, &source)?);
+    let applier = Applier { state, table, target, applied: Applied::default() };
+    applier.sink()?;
+    applier.specs_to_delete_in().await?;
+
+    let (location, inputs) = (absolute_location(&source.path)?, catalog.storage.inputs(&source.path).await?);
+    let key = Position::key(&location);
+    let mut stored = applier.table.bookmark(&key)?.map(String::from);
+    let mut position = Position::parse(stored.as_deref(), &location)?;
+    let resources = resources(&applier.state.task_ctx());
+    let sizes = (source.batch_size, resources.threads);
+    let mut chunks = cdc::read(&catalog.storage, (inputs.clone(), &position), applier.target.clone(), sizes)?;
+
+    let extension = Extension::in_config(applier.state.config());
+    let work = |cancel: CancellationToken| async move {
+        let (mut applier, mut batch) = (applier, Batch::default());
+        let memory = resources.memory.reserve("icefold changes");
+        loop {
+            let chunk = unless_cancelled(&cancel, chunks.try_next()).await;
+            let chunk = chunk.map_err(|cause| applier.with_progress(cause))?;
+            let (is_last, is_full) = (chunk.is_none(), chunk.as_ref().is_some_and(|chunk| chunk.ends_batch));
+            chunk.into_iter().for_each(|chunk| batch.push(chunk, &mut position));
+            // The writers need the rest.
+            let has_room = batch.bytes() < resources.memory_limit() / 6 && memory.try_resize(2 * batch.bytes());
+            if is_last || is_full || !has_room {
+                let outcome = std::mem::take(&mut batch).settle()?;
+                if outcome.changes > 0 {
+                    let after = position.stored(&inputs)?;
+                    let bookmark = Bookmark { key: key.clone(), before: stored.replace(after.clone()), after };
+                    applier.commit(outcome, bookmark, &cancel).await?;
+                }
+            }
+            if is_last {
+                return Ok(applier.applied);
+            }
+        }
+    };
+    extension.run_to_the_end(work).await
+}
+
+fn target(table: &Table, source: &ChangeSource) -> Result<Target> {
+    let (fields, schema) = (table.fields(), table.metadata().current_schema());
+    let ids = match &source.key {
+        Some(names) => BTreeSet::from_iter(key_columns(fields, names)?.iter().map(|column| column.id)),
+        None => schema.identifier_field_ids().collect(),
+    };
+    if ids.is_empty() {
+        bail!(
+            Invalid,
+            "table {} has no identifier fields; name the columns that tell its rows apart, as key => 'id'",
+            table.name()
+        );
+    }
+    let column = |id: i32| {
+        let name = schema.name_by_field_id(id).unwrap_or_default();
+        match fields.iter().find(|field| field.id == id) {
+            Some(field) if field.field_type.is_floating_type() => {
+                Err(error!(Invalid, "{name} is a float, which cannot be a key"))
+            }
+            Some(field) => Ok(field.clone()),
+            None => Err(error!(Unsupported, "the key {name} is inside a struct, which is not supported")),
+        }
+    };
+    let encoding = |(name, encoding): &(String, String)| {
+        let hint = || names::suggestion(name, fields.iter().map(|field| &field.name));
+        let field = names::find(name, fields, |field| &field.name)?;
+        let field = field.ok_or_else(|| error!(NotFound, "there is no column {name}{}", hint()))?;
+        let known = Encoding::named(encoding)
+            .ok_or_else(|| error!(Invalid, "the encoding of {name} must be {}", Encoding::NAMES))?;
+        Ok((field.name.clone(), known))
+    };
+    Ok(Target {
+        fields: fields.to_vec(),
+        key: ids.into_iter().map(column).collect::<Result<_, _>>()?,
+        encodings: source.encodings.iter().map(encoding).collect::<icefold_table::Result<_>>()?,
+    })
+}
+
+struct Applier {
+    state: SessionState,
+    table: Table,
+    target: Arc<Target>,
+    applied: Applied,
+}
+
+impl Applier {
+    fn sink(&self) -> Result<InsertSink> {
+        let schema = Form::new(Strings::Offsets).schema(&self.target.fields)?;
+        InsertSink::new(&self.table, schema, false, Change::new(Operation::Overwrite, MAIN_BRANCH))
+    }
+
+    fn with_progress(&self, cause: icefold_table::Error) -> icefold_table::Error {
+        match self.applied.changes {
+            0 => cause,
+            landed => icefold_table::Error::new(
+                cause.kind(),
+                format!("{cause}; the {landed} changes of earlier batches have landed, and a rerun goes on from there"),
+            ),
+        }
+    }
+
+    /// An equality delete reaches only its own partition of its own spec, unless that spec has no partitions.
+    async fn specs_to_delete_in(&self) -> Result<Vec<Spec>> {
+        let table = self.table.refresh().await?;
+        let current = self.table.metadata().default_partition_spec_id();
+        let mut ids = BTreeSet::from([current, table.metadata().default_partition_spec_id()]);
+        if let Some(head) = table.head(MAIN_BRANCH)? {
+            let manifests = table.manifests(head).await?;
+            ids.extend(
+                manifests.iter().filter(|own| !own.holds_deletes && own.may_have_live_files()).map(|own| own.spec_id),
+            );
+        }
+        let specs = ids.into_iter().map(|id| table.spec(id)).collect::<Result<Vec<_>, _>>()?;
+        let outside_key = |spec: &&Spec| {
+            let mut used = spec.fields.iter().filter(|field| field.transform != Transform::Void);
+            used.find(|field| self.target.key.iter().all(|key| key.id != field.source_id))
+                .map(|field| field.name.clone())
+        };
+        let outside = specs.iter().find_map(outside_key);
+        let needs_global = outside.is_some() || specs.iter().any(|spec| spec.is_unpartitioned());
+        match (table.specs().find(|spec| spec.is_unpartitioned()).filter(|_| needs_global), outside) {
+            (Some(global), _) => Ok(vec![global.clone()]),
+            (None, None) => Ok(specs.into_iter().cloned().collect()),
+            (None, Some(field)) => bail!(
+                Invalid,
+                "table {} has files partitioned by {field}, whose column is not in the key, so a row that moved would be there twice; add it to the key",
+                table.name()
+            ),
+        }
+    }
+
+    async fn write_keys(
+        &self,
+        keys: &[arrow::array::RecordBatch],
+        spec: &Spec,
+        files: &NewFiles,
+    ) -> Result<Vec<DataFile>> {
+        let (key, resources): (&[NestedFieldRef], _) = (&self.target.key, resources(&self.state.task_ctx()));
+        let (layout, target) = (Layout::Packed.fingerprint(), self.table.properties().target_delete_file_size()?);
+        let writer = Writer {
+            format: Arc::new(FileFormat::new(&self.table, key, spec.id, &Layout::Packed)?),
+            placement: Placement::ByRow(Partitioner::new(spec, key)?),
+            name: FileName { layout, target, run: new_run_id(), is_settled: false, writer: rand::random() },
+            sizing: Sizing::default(),
+            bytes_per_row: None,
+            files: files.clone(),
+            budget: Arc::new(Budget::new(&resources, resources.memory_limit() / 2)?),
+            resources,
+            metrics: Arc::default(),
+            count: 0.into(),
+        };
+        let mut packer = Packer::new(Arc::new(writer), None);
+        for batch in keys {
+            packer.push(batch.columns()).await?;
+        }
+        let equality_ids = Vec::from_iter(key.iter().map(|field| field.id));
+        let as_deletes =
+            |file| DataFile { content: Content::EqualityDeletes, equality_ids: equality_ids.clone(), ..file };
+        Ok(packer.finish().await?.into_iter().map(as_deletes).collect())
+    }
+
+    async fn write(&self, outcome: &mut cdc::Outcome, files: &NewFiles) -> Result<Vec<DataFile>> {
+        let count = |files: &[DataFile]| files.iter().map(|file| file.record_count).sum::<u64>();
+        let (rows, sink) = (std::mem::take(&mut outcome.rows), self.sink()?);
+        let rows = MemoryStream::try_new(rows, Form::new(Strings::Offsets).schema(&self.target.fields)?, None)?;
+        let (mut added, given) = sink.write(Box::pin(rows), &self.state.task_ctx(), files).await?;
+        let mut is_whole = count(&added) == given;
+        for spec in self.specs_to_delete_in().await? {
+            let deletes = self.write_keys(&outcome.keys, &spec, files).await?;
+            is_whole &= count(&deletes) == outcome.keys.iter().map(|keys| keys.num_rows() as u64).sum::<u64>();
+            added.extend(deletes);
+        }
+        if !is_whole {
+            bail!(Internal, "not every row and key of a batch was written, so it was not committed");
+        }
+        files.sync().await?;
+        Ok(added)
+    }
+
+    async fn commit(
+        &mut self,
+        mut outcome: cdc::Outcome,
+        bookmark: Bookmark,
+        cancel: &CancellationToken,
+    ) -> Result<()> {
+        let count =
+            |batches: &[arrow::array::RecordBatch]| batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
+        let (rows, keys, files) = (count(&outcome.rows), count(&outcome.keys), NewFiles::new(self.table.storage()));
+        let work = async {
+            let added = unless_cancelled(cancel, self.write(&mut outcome, &files)).await?;
+            let operation = if rows == 0 { Operation::Delete } else { Operation::Overwrite };
+            let change = Change { added, bookmark: Some(bookmark), ..Change::new(operation, MAIN_BRANCH) };
+            match self.table.commit(&change, cancel).await? {
+                Outcome::Committed(committed) => Ok(committed),
+                _ => bail!(Internal, "a batch of changes changed nothing"),
+            }
+        };
+        let committed: Result<_> = work.await;
+        if committed.as_ref().is_err_and(|failure| failure.kind() != Some(ErrorKind::CommitUnknown)) {
+            files.discard().await;
+        }
+        let (committed, applied) = (committed?, &mut self.applied);
+        Extension::in_config(self.state.config()).committed(&self.table, &committed);
+        applied.changes += outcome.changes;
+        applied.upserted_rows += rows;
+        applied.deleted_keys += keys - rows;
+        applied.commits += 1;
+        applied.snapshot_id = Some(committed.snapshot.snapshot_id());
+        Ok(())
+    }
+}

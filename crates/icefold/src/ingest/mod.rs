@@ -1,0 +1,7 @@
+//! Gets rows into a table from outside: Parquet files where they lie, and change events.
+
+mod apply_changes;
+mod import;
+
+pub(crate) use apply_changes::{ChangeSource, apply_changes};
+pub(crate) use import::{add_files, migrate};

@@ -1,0 +1,59 @@
+//! `table_changes('t', from [, to])`.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::catalog::TableProvider;
+use datafusion::execution::SessionState;
+use futures::{StreamExt, TryStreamExt, stream};
+use icefold_table::bail;
+use icefold_table::changelog::Changed;
+use icefold_table::read::Reader;
+use icefold_table::schema::{Form, Strings};
+
+use crate::catalog::Resolver;
+use crate::error::{Failure, Result};
+use crate::exec::lazy_table;
+use crate::procedures::Arguments;
+use crate::session::{Extension, resources};
+
+pub(super) async fn open(state: &SessionState, arguments: &Arguments<'_>) -> Result<Arc<dyn TableProvider>> {
+    let name = arguments.required("table", |arguments, name| arguments.sql(name, icefold_sql::parse_name))?;
+    let (from, to) = (arguments.number("from_snapshot_id")?, arguments.number("to_snapshot_id")?);
+    let table = Resolver::new(state).iceberg_table(&name).await?;
+    table.snapshots_between(from, to)?;
+    let (form, resources) = (
+        Form { strings: Strings::Views, zone: Extension::in_config(state.config()).zone() },
+        resources(&state.task_ctx()),
+    );
+    let added =
+        [Field::new("_change_type", DataType::Utf8, false), Field::new("_commit_snapshot_id", DataType::Int64, false)];
+    if let Some(taken) = table.fields().iter().find(|field| added.iter().any(|own| *own.name() == field.name)) {
+        bail!(Unsupported, "table {name} has a column {}, a name that its changes need; rename it", taken.name);
+    }
+    let own = form.schema(table.fields())?;
+    let schema = Arc::new(Schema::new(Vec::from_iter(own.fields().iter().cloned().chain(added.map(Arc::new)))));
+
+    let typed = schema.clone();
+    let rows = move || {
+        let (table, form, resources, schema) = (table.clone(), form.clone(), resources.clone(), typed.clone());
+        // A view may be read long after it was made.
+        let changes = async move {
+            let latest = table.refresh().await?;
+            let reader = Reader::new(&latest, table.fields().to_vec(), form)?;
+            Ok::<_, icefold_table::Error>(latest.changes(latest.snapshots_between(from, to)?, reader, resources))
+        };
+        let label = move |changed: icefold_table::Result<Changed>| {
+            let Changed { snapshot_id, is_delete, rows } = changed?;
+            let kind = std::iter::repeat_n(if is_delete { "DELETE" } else { "INSERT" }, rows.num_rows());
+            let added: [ArrayRef; 2] = [
+                Arc::new(StringArray::from_iter_values(kind)),
+                Arc::new(Int64Array::from_value(snapshot_id, rows.num_rows())),
+            ];
+            Ok::<_, Failure>(RecordBatch::try_new(schema.clone(), [rows.columns(), &added].concat())?)
+        };
+        stream::once(changes).try_flatten().map(label).boxed()
+    };
+    Ok(Arc::new(lazy_table(schema, rows)?))
+}
