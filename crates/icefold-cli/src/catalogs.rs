@@ -60,6 +60,24 @@ impl Catalogs {
         Ok(Self { default, configured, embedded })
     }
 
+    pub fn names(&self) -> Vec<String> {
+        self.configured.keys().cloned().chain(self.embedded.as_ref().map(|_| EMBEDDED.into())).collect()
+    }
+
+    /// The folders that tables are meant to be in. A REST catalog's `warehouse` may be only a name.
+    pub fn warehouses(&self) -> Vec<String> {
+        let configured = self.configured.values().filter_map(|own| {
+            let is_rest = own.get("uri").is_some_and(|uri| uri.starts_with("http"));
+            own.get("warehouse")
+                .filter(|folder| !folder.is_empty() && (!is_rest || folder.contains(":/") || folder.starts_with('/')))
+        });
+        configured.cloned().chain(self.embedded.iter().map(|folder| folder.display().to_string())).collect()
+    }
+
+    pub fn history(&self, flags: &Flags) -> PathBuf {
+        flags.history.clone().unwrap_or_else(|| self.embedded.clone().unwrap_or_default().join("icefold-history.db"))
+    }
+
     /// A catalog that cannot be used says so only when a statement names it.
     pub fn attach(mut self, ctx: &SessionContext) -> Result<(), Failure> {
         if let Some(folder) = &self.embedded {

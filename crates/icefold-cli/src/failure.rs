@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use datafusion::error::DataFusionError;
-use icefold::{ErrorKind, ParseError, find_error};
+use icefold::{ErrorKind, ParseError};
 
 #[derive(Debug)]
 pub struct Failure {
@@ -59,19 +59,8 @@ impl From<icefold::Error> for Failure {
 
 impl From<DataFusionError> for Failure {
     fn from(error: DataFusionError) -> Self {
-        if let Some(own) = find_error(&error) {
-            return own.clone().into();
-        }
-        match error.find_root() {
-            DataFusionError::External(cause) => {
-                cause.downcast_ref::<ParseError>().map_or_else(|| Self::new(cause.to_string()), |e| e.clone().into())
-            }
-            DataFusionError::Plan(message) | DataFusionError::Execution(message) => Self::new(message.as_str()),
-            DataFusionError::ResourcesExhausted(message) => {
-                Self::new(format!("out of memory; raise --memory-limit ({message})"))
-            }
-            other => Self::new(other.strip_backtrace()),
-        }
+        let (error, within) = icefold::hosting::for_users(&error);
+        Self { within, ..error.into() }
     }
 }
 

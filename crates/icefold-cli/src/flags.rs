@@ -8,6 +8,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::output::Format;
+use crate::serve::Serve;
 use crate::tail::Start;
 
 /// Cares for Apache Iceberg tables: OPTIMIZE ... ZORDER BY, without a cluster.
@@ -54,6 +55,9 @@ pub struct Flags {
     /// Runs OPTIMIZE and SELECT on the cluster that has this scheduler
     #[arg(long, global = true, value_name = "HOST:PORT", value_parser = address)]
     pub scheduler: Option<String>,
+    /// The history of `icefold serve` [default: icefold-history.db, in the embedded warehouse or else here]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub history: Option<PathBuf>,
     /// Sets ${NAME} for scripts; repeatable
     #[arg(long = "var", global = true, value_name = "NAME=VALUE", value_parser = variable)]
     pub variables: Vec<(String, String)>,
@@ -84,6 +88,8 @@ pub enum Command {
         #[arg(long)]
         once: bool,
     },
+    /// Optimizes the tables that ask for it, and serves a web console and a PostgreSQL port
+    Serve(Box<Serve>),
     /// Runs the scheduler of a cluster
     Scheduler {
         /// Where it listens. It has no authentication, so only a trusted network may reach it
@@ -147,7 +153,7 @@ fn start(text: &str) -> Result<Start, &'static str> {
     }
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let units = [("ms", 0.001), ("", 1.0), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0), ("d", 86_400.0)];
     let seconds = units
@@ -161,7 +167,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
         .ok_or("write a duration such as 500ms, 60s or 1h")
 }
 
-fn address(text: &str) -> Result<String, &'static str> {
+pub fn address(text: &str) -> Result<String, &'static str> {
     let is_whole = text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
     (is_whole && !text.contains('/')).then(|| text.into()).ok_or("write HOST:PORT")
 }

@@ -11,6 +11,7 @@ mod flags;
 mod output;
 mod pyiceberg;
 mod runner;
+mod serve;
 mod session;
 mod shell;
 mod signals;
@@ -71,6 +72,7 @@ async fn subcommand(flags: &Flags, command: &Command) -> Result<(), Failure> {
         Command::Tail { table, from_snapshot, interval, once } => {
             tail::run(flags, table, *from_snapshot, (!once).then_some(*interval)).await
         }
+        Command::Serve(serve) => serve::run(flags, serve).await,
         Command::Scheduler { bind } => Ok(icefold_cluster::run_scheduler(bind, signals::first()?).await?),
         Command::Executor { bind, advertise } => {
             let options = icefold_cluster::ExecutorOptions {

@@ -15,7 +15,14 @@ use crate::failure::Failure;
 use crate::flags::Flags;
 
 pub async fn create(flags: &Flags, warehouse: Option<&Path>, console: Arc<Console>) -> Result<SessionContext, Failure> {
-    let catalogs = Catalogs::find(flags, warehouse, console.as_ref())?;
+    with_catalogs(flags, Catalogs::find(flags, warehouse, console.as_ref())?, console).await
+}
+
+pub async fn with_catalogs(
+    flags: &Flags,
+    catalogs: Catalogs,
+    console: Arc<Console>,
+) -> Result<SessionContext, Failure> {
     let config = SessionConfig::new()
         .with_target_partitions(flags.threads())
         .with_default_catalog_and_schema(&catalogs.default, "default")
@@ -29,6 +36,7 @@ pub async fn create(flags: &Flags, warehouse: Option<&Path>, console: Arc<Consol
     }
     let ctx = SessionContext::new_with_config_rt(config, runtime.build_arc()?);
     ctx.set_icefold_listener(console);
+    icefold_service::register_history_functions(&ctx, &catalogs.history(flags));
     catalogs.attach(&ctx)?;
     if flags.cache_dir.is_some() || flags.cache_size.is_some() {
         let usual =

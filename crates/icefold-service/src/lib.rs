@@ -1,1 +1,78 @@
-//! x
+//! What `icefold serve` runs: the auto-optimizer, the web console with its JSON API, and the PostgreSQL port.
+//!
+//! This crate is a part of [Icefold](https://docs.rs/icefold), and no stable API.
+
+mod auto;
+mod failure;
+mod history;
+mod http;
+mod listen;
+mod metrics;
+mod options;
+mod postgres;
+mod service;
+mod session;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+pub use auto::Window;
+use datafusion::prelude::SessionContext;
+pub use history::register_history_functions;
+use icefold_table::Result;
+pub use options::{Options, Ports};
+
+use crate::service::Service;
+
+/// Serves the catalogs of `ctx` until `stop` ends, and then cancels what is running and waits for it to clean up.
+pub async fn serve(ctx: SessionContext, options: Options, ports: Ports, stop: impl Future<Output = ()>) -> Result<()> {
+    let tls = ports.tls.as_ref().map(|(certificate, key)| listen::tls(certificate, key)).transpose()?;
+    let (http, postgres) = (listen::bind(&ports.http, "--http").await?, listen::bind(&ports.postgres, "--pg").await?);
+    let service = Service::new(ctx, options, true)?;
+    service.history.create().await?;
+    let token = ports.token.clone().unwrap_or_else(|| format!("{:032x}", rand::random::<u128>()));
+    if let Some((listener, address)) = http {
+        eprintln!("console: http{}://{address}/", if tls.is_some() { "s" } else { "" });
+        service.tasks.spawn(http::serve(service.clone(), listener, tls.clone(), http::Guard::new(&token, &ports)));
+    }
+    if let Some((listener, address)) = postgres {
+        eprintln!("postgres: {address}");
+        service.tasks.spawn(postgres::serve(service.clone(), listener, tls.clone(), token.clone()));
+    }
+    if ports.token.is_none() {
+        eprintln!("token: {token}");
+    }
+    eprintln!("ready");
+    auto::watch(&service)?;
+    stop.await;
+    service.shut_down().await;
+    Ok(())
+}
+
+/// What one round did.
+#[derive(Debug)]
+pub struct Round {
+    /// The runs, or for a dry run the work that is due.
+    pub rows: RecordBatch,
+    /// How many tables and catalogs failed.
+    pub failures: usize,
+}
+
+/// Looks at every table once and, unless this is a dry run, does what is due. `stop` cancels it.
+pub async fn once(
+    ctx: SessionContext,
+    options: Options,
+    is_dry_run: bool,
+    stop: impl Future<Output = ()>,
+) -> Result<Round> {
+    let service: Arc<Service> = Service::new(ctx, options, false)?;
+    if !is_dry_run {
+        service.history.create().await?;
+    }
+    let round = tokio::select! {
+        round = auto::once(&service, is_dry_run) => round,
+        () = stop => Err(icefold_table::error!(Cancelled, "cancelled")),
+    };
+    service.shut_down().await;
+    round
+}

@@ -3,15 +3,21 @@
 use std::sync::Arc;
 
 use datafusion::catalog::{CatalogProviderList, MemoryCatalogProviderList};
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::memory_pool::MemoryPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::SessionContext;
+use icefold_sql::ParseError;
 use icefold_sql::ast::Name;
-use icefold_table::Table;
 use icefold_table::catalog::Catalog;
 use icefold_table::storage::{Fence, Storage};
+use icefold_table::{Error, Table, error};
 
 use crate::catalog::Resolver;
+use crate::find_error;
 use crate::session::Extension;
+pub use crate::statements::types::{column_sql, transform_sql, type_sql};
 
 /// An attached catalog.
 #[derive(Debug, Clone)]
@@ -33,30 +39,52 @@ pub fn catalogs(ctx: &SessionContext) -> Vec<Attached> {
 }
 
 /// The table of this name, as SQL would find it, with its catalog's name.
-pub async fn table(ctx: &SessionContext, name: &Name) -> datafusion::error::Result<(String, Table)> {
+pub async fn table(ctx: &SessionContext, name: &Name) -> Result<(String, Table)> {
     let (catalog, table) = Resolver::new(&ctx.state()).iceberg_table_and_catalog(name).await?;
     Ok((catalog.name, table))
 }
 
-/// A session with the catalogs, memory pool, cache and cluster of `base`, that reaches no file outside `fence`.
+/// A session with the catalogs, cache and cluster of `base`, that reaches no file outside `fence`.
 ///
-/// It has its own settings, views and listener. [`crate::IcefoldContext::icefold_idle`] waits for all such at once.
-pub fn fenced_session(base: &SessionContext, fence: &Fence) -> SessionContext {
+/// It has its own settings, views, listener and background tasks.
+pub fn fenced_session(base: &SessionContext, fence: &Fence, pool: Arc<dyn MemoryPool>) -> Result<SessionContext> {
     let (shared, mut state) = (Extension::of(base), base.state());
     let extension = Arc::new(Extension {
         default_catalog: shared.default_catalog.lock().clone().into(),
         cluster: shared.cluster().into(),
         home: shared.home.clone(),
-        tasks: shared.tasks.clone(),
         cache: shared.cache.clone(),
         is_fenced: true,
         ..Extension::default()
     });
+    extension.tasks.close();
     let catalogs = MemoryCatalogProviderList::new();
     for attached in base.catalog_names().iter().filter_map(|name| Resolver::new(&state).catalog(name)) {
         catalogs.register_catalog(attached.name.clone(), Arc::new(attached.for_session(&extension, fence)));
     }
     state.config_mut().set_extension(extension);
-    let state = SessionStateBuilder::new_from_existing(state).with_catalog_list(Arc::new(catalogs)).build();
-    SessionContext::new_with_state(state)
+    let runtime = RuntimeEnvBuilder::from_runtime_env(&base.runtime_env()).with_memory_pool(pool).build_arc()?;
+    let state = SessionStateBuilder::new_from_existing(state).with_catalog_list(Arc::new(catalogs));
+    Ok(SessionContext::new_with_state(state.with_runtime_env(runtime).build()))
+}
+
+/// An error as a user should read it, and its line and column in the statement if it has them.
+pub fn for_users(failure: &DataFusionError) -> (Error, Option<(u64, u64)>) {
+    if let Some(own) = find_error(failure) {
+        return (own.clone(), None);
+    }
+    let plain = match failure.find_root() {
+        DataFusionError::External(cause) => match cause.downcast_ref::<ParseError>() {
+            Some(ParseError { message, line, column, .. }) => {
+                return (error!(Invalid, "{message}"), Some((*line.max(&1), *column.max(&1))));
+            }
+            None => error!(Invalid, "{cause}"),
+        },
+        DataFusionError::Plan(message) | DataFusionError::Execution(message) => error!(Invalid, "{message}"),
+        DataFusionError::ResourcesExhausted(message) => {
+            error!(Resources, "out of memory; raise --memory-limit ({message})")
+        }
+        other => error!(Invalid, "{}", other.strip_backtrace()),
+    };
+    (plain, None)
 }

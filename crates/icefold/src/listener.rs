@@ -103,6 +103,7 @@ impl Report {
             "projected-field-ids": Vec::from_iter(fields.iter().map(|field| field.id)),
             "projected-field-names": Vec::from_iter(fields.iter().map(|field| &field.name)),
             "metrics": metrics,
+            "metadata": {"table-uuid": table.metadata().uuid().to_string()},
         }))
     }
 

@@ -43,6 +43,11 @@ enum Kind {
 type Freed = Candidates<(Kind, u64)>;
 
 impl Table {
+    /// How many snapshots the table's own retention lets go at the time `now`, in milliseconds.
+    pub fn snapshots_past_retention(&self, now: i64) -> Result<usize> {
+        Ok(retention::decide(self, &ExpireOptions::default(), now)?.snapshots.len())
+    }
+
     /// Expires snapshots and refs. Cancelling takes effect until the commit.
     pub async fn expire_snapshots(&self, options: &ExpireOptions, cancel: &CancellationToken) -> Result<ExpireResult> {
         let (now, before) = (chrono::Utc::now().timestamp_millis(), self.refresh().await?);

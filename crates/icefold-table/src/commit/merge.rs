@@ -134,7 +134,8 @@ impl Regrouping {
 }
 
 impl crate::properties::Properties<'_> {
-    pub(crate) fn manifest_size(&self) -> Result<u64> {
+    /// The size that manifests should have.
+    pub fn manifest_size(&self) -> Result<u64> {
         self.size("commit.manifest.target-size-bytes", 8 << 20)
     }
 

@@ -13,7 +13,7 @@ use icefold_curve::Sizing;
 
 use crate::file_name::FileName;
 use crate::layout::Layout;
-use crate::manifest::Content;
+use crate::manifest::{Content, Entry};
 use crate::partition::{Partition, Spec};
 use crate::scan::ScanTask;
 
@@ -129,15 +129,19 @@ fn rows_of(tasks: &[Arc<ScanTask>]) -> u64 {
 ///
 /// A position delete file can only name files that were committed before it. Our outputs take an earlier sequence
 /// number, so without this they would seem to have the very deletes that were applied to make them.
-fn pending_deletes(task: &ScanTask) -> usize {
-    let is_ours = || FileName::of(&task.file().path).is_some();
-    let came_later = |delete: &crate::manifest::Entry| {
+pub fn deletes_to_apply(task: &ScanTask) -> impl Iterator<Item = &Arc<Entry>> {
+    let is_ours = move || FileName::of(&task.file().path).is_some();
+    let came_later = move |delete: &Entry| {
         let numbers = delete.file_sequence_number.zip(task.entry.file_sequence_number);
         delete.file.content == Content::PositionDeletes
             && numbers.is_some_and(|(delete, data)| delete < data)
             && is_ours()
     };
-    task.deletes.iter().filter(|delete| !came_later(delete)).count()
+    task.deletes.iter().filter(move |delete| !came_later(delete))
+}
+
+fn pending_deletes(task: &ScanTask) -> usize {
+    deletes_to_apply(task).count()
 }
 
 /// The groups to rewrite into `output`, in the order to rewrite them. With `clustered_on`, files are chosen by how

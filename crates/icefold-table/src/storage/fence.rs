@@ -22,19 +22,33 @@ fn key_of(location: &str) -> Result<(String, String)> {
 
 /// The folders that may be touched.
 #[derive(Debug, Clone, Default)]
-pub struct Fence(Vec<(String, String)>);
+pub struct Fence {
+    roots: Vec<(String, String)>,
+    /// The paths of local files that stay out of reach, with those that SQLite keeps beside them.
+    hidden: Vec<String>,
+}
 
 impl Fence {
     /// Around these folders.
     pub fn around(folders: &[String]) -> Result<Self> {
-        folders.iter().map(|folder| key_of(folder)).collect::<Result<_>>().map(Self)
+        Ok(Self { roots: folders.iter().map(|folder| key_of(folder)).collect::<Result<_>>()?, hidden: Vec::new() })
+    }
+
+    /// The same, without this SQLite file.
+    pub fn hiding(mut self, file: &std::path::Path) -> Result<Self> {
+        self.hidden.push(key_of(&file.to_string_lossy())?.1.trim_end_matches('/').into());
+        Ok(self)
     }
 
     fn check(&self, location: &str) -> Result<()> {
         let (store, path) = key_of(location)?;
-        let is_within = self.0.iter().any(|root| root.0 == store && path.starts_with(&root.1));
-        let is_private =
-            store.is_empty() && path.split('/').any(|name| PRIVATE_NAMES.iter().any(|own| name.starts_with(own)));
+        // A `..` is still there only if it follows a folder that does not exist, or is in a URL.
+        let is_within =
+            !path.contains("/../") && self.roots.iter().any(|root| root.0 == store && path.starts_with(&root.1));
+        let is_hidden =
+            |file: &String| ["/", "-wal/", "-shm/"].iter().any(|end| path.starts_with(&format!("{file}{end}")));
+        let has_private_name = path.split('/').any(|name| PRIVATE_NAMES.iter().any(|own| name.starts_with(own)));
+        let is_private = store.is_empty() && (has_private_name || self.hidden.iter().any(is_hidden));
         if !is_within || is_private {
             bail!(
                 Denied,
@@ -54,8 +68,9 @@ impl Storage {
     /// The same, also allowing a folder that a catalog has chosen itself.
     pub fn trusting(&self, folder: &str) -> Self {
         let Some((fence, root)) = self.fence.as_deref().zip(key_of(folder).ok()) else { return self.clone() };
-        let is_known = fence.0.contains(&root);
-        self.clone().within(Fence(fence.0.iter().cloned().chain((!is_known).then_some(root)).collect()))
+        let mut wider = fence.clone();
+        wider.roots.extend((!fence.roots.contains(&root)).then_some(root));
+        self.clone().within(wider)
     }
 
     /// Fails if `location` is outside the fence.

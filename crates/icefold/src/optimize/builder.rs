@@ -1,11 +1,14 @@
 //! OPTIMIZE for Rust callers.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 
 use datafusion::error::Result;
 use datafusion::prelude::{Expr, SessionContext};
 use icefold_sql::ParseError;
 use icefold_sql::ast::{Name, Strategy};
+use icefold_table::partition::Partition;
 
 use super::{Request, RewriteResult, execute};
 use crate::error::Failure;
@@ -42,6 +45,12 @@ impl RewriteDataFiles {
     /// Rewrites only files that may hold a matching row. Several filters must all hold. No row is ever dropped.
     pub fn filter(self, condition: Expr) -> Self {
         self.with(|request| request.filters.push(Filter::Built(condition.into())))
+    }
+
+    /// Rewrites only the files of these partitions. It serves `icefold-service`, and is no stable API.
+    #[doc(hidden)]
+    pub fn partitions(self, partitions: Arc<BTreeSet<Partition>>) -> Self {
+        self.with(|request| request.partitions = Some(partitions))
     }
 
     /// Packs small files together, without reordering rows.

@@ -135,6 +135,9 @@ impl Job {
         if let Choice::Only(paths) = &request.choice {
             scan.tasks.retain(|task| paths.contains(&task.file().path));
         }
+        if let Some(partitions) = &request.partitions {
+            scan.tasks.retain(|task| partitions.contains(&task.file().partition));
+        }
         if let Some(snapshot) = &snapshot {
             let report =
                 || Report::scan(table, snapshot.snapshot_id(), to_json(&predicate, table), table.fields(), &scan);

@@ -13,7 +13,7 @@ mod result;
 mod settings;
 mod task;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 pub use builder::RewriteDataFiles;
@@ -24,6 +24,7 @@ pub(crate) use driver::MAX_REPLANS;
 pub(crate) use for_delete::rewrite_without;
 use icefold_sql::ast::{Name, Optimize, Options, Strategy};
 use icefold_table::Table;
+use icefold_table::partition::Partition;
 pub(crate) use job::{JobMetrics, key_columns};
 pub use result::RewriteResult;
 pub(crate) use settings::Settings;
@@ -44,6 +45,8 @@ pub(crate) struct Request {
     pub(crate) strategy: Option<Strategy>,
     pub(crate) options: Options,
     pub(crate) choice: Choice,
+    /// If given, files of other partitions are left alone.
+    pub(crate) partitions: Option<Arc<BTreeSet<Partition>>>,
 }
 
 /// By what rules files are chosen.
@@ -59,7 +62,8 @@ pub(crate) enum Choice {
 
 impl Request {
     pub(crate) fn new(table: Name) -> Self {
-        Self { table, full: false, filters: Vec::new(), strategy: None, options: Vec::new(), choice: Choice::ByGain }
+        let (filters, strategy, options, partitions) = Default::default();
+        Self { table, full: false, filters, strategy, options, choice: Choice::ByGain, partitions }
     }
 }
 

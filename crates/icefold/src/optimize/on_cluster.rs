@@ -149,7 +149,8 @@ impl Spread {
             most_bytes = papers_of(&slices)?.iter().map(|paper| paper.1.len()).fold(most_bytes, usize::max);
         }
         Ok(format!(
-            "on the cluster, {tasks} tasks would read at most {most_files} files each, listed in {}",
+            "on the cluster, {tasks} tasks in {} groups would read at most {most_files} files each, listed in {}",
+            job.groups.len(),
             format_size(most_bytes as u64)
         ))
     }

@@ -89,7 +89,8 @@ fn primitive(name: &str, numbers: &[u64]) -> Result<PrimitiveType> {
     })
 }
 
-pub(super) fn type_sql(kind: &Type) -> String {
+/// A type as SQL spells it.
+pub fn type_sql(kind: &Type) -> String {
     match kind {
         Type::Primitive(PrimitiveType::Long) => "bigint".into(),
         Type::Primitive(PrimitiveType::Timestamp) => "timestamp_ntz".into(),
@@ -117,7 +118,8 @@ pub(super) fn field_sql(field: &NestedField, separator: &str) -> String {
     )
 }
 
-pub(super) fn column_sql(column: &ColumnPath) -> String {
+/// A column or struct field as SQL spells it.
+pub fn column_sql(column: &ColumnPath) -> String {
     column.names().map(quote_name).collect::<Vec<_>>().join(".")
 }
 
@@ -160,7 +162,8 @@ pub(crate) fn term(term: &PartitionTerm, fields: &[NestedFieldRef], verb: &str) 
     Ok(Term { column, transform })
 }
 
-pub(super) fn transform_sql(transform: Transform, column: &str) -> String {
+/// A transform of a column as SQL spells it.
+pub fn transform_sql(transform: Transform, column: &str) -> String {
     match transform {
         Transform::Identity => column.into(),
         Transform::Bucket(count) => format!("bucket({count}, {column})"),

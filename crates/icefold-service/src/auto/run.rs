@@ -1,0 +1,226 @@
+//! Carries out one piece of work on one table, and records it.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Instant;
+
+use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
+use datafusion::prelude::SessionContext;
+use futures::FutureExt;
+use icefold::{ExpireOptions, IcefoldContext, Listener, OrphanOptions, Progress, Report, RewriteDataFiles};
+use icefold_table::size::format_size;
+use icefold_table::{Table, bail, error};
+use parking_lot::Mutex;
+
+use super::rules::{Due, Work};
+use super::watched::{Cause, Watched};
+use crate::failure::{Failure, Result};
+use crate::history::{Run, State, format_time};
+use crate::service::{Service, log};
+
+/// A run under way.
+pub(super) struct Live {
+    run: Mutex<Run>,
+    started: Instant,
+}
+
+/// What the console's button asks for.
+#[derive(Debug, Default)]
+pub(crate) struct Order {
+    /// Without any, the table's own.
+    pub(crate) keys: Vec<String>,
+    pub(crate) is_hilbert: bool,
+}
+
+enum Job {
+    Due(Due),
+    Ordered(Order),
+}
+
+impl Live {
+    pub(super) fn now(&self) -> Run {
+        Run { elapsed_ms: self.started.elapsed().as_millis() as u64, ..self.run.lock().clone() }
+    }
+
+    fn add_note(&self, note: &str) {
+        let mut run = self.run.lock();
+        run.note = Some(run.note.take().map_or_else(|| note.into(), |earlier| format!("{earlier}; {note}")));
+    }
+
+    fn count(&self, files_removed: u64, files_added: u64, bytes_rewritten: u64) {
+        let mut run = self.run.lock();
+        (run.files_removed, run.files_added, run.bytes_rewritten) = (files_removed, files_added, bytes_rewritten);
+    }
+
+    async fn rewrite(&self, rewrite: RewriteDataFiles) -> Result<()> {
+        let done = rewrite.execute().await?;
+        let removed = done.rewritten_data_files_count + done.removed_delete_files_count;
+        self.count(removed, done.added_data_files_count, done.rewritten_bytes_count);
+        done.note.inspect(|note| self.add_note(note));
+        Ok(())
+    }
+}
+
+impl Listener for Live {
+    fn progress(&self, progress: &Progress) {
+        let share = (progress.rows_read + progress.rows_written) as f64 / (2 * progress.rows.max(1)) as f64;
+        self.run.lock().progress = Some(share.min(1.0));
+    }
+
+    fn notice(&self, message: &str) {
+        self.add_note(message);
+    }
+
+    fn report(&self, report: &Report) {
+        if let Some(id) = report.committed_snapshot_id() {
+            self.run.lock().snapshot_id = Some(id);
+        }
+    }
+}
+
+/// Does the work for which `watched` has been claimed.
+pub(super) fn automatic(
+    service: &Arc<Service>,
+    (watched, due, table): (Arc<Watched>, Due, Table),
+) -> impl Future<Output = Run> + use<> {
+    let live = begin(service, &watched, &table, [due.work.into(), "auto", &due.reason]);
+    let pool = Arc::new(GreedyMemoryPool::new(service.run_memory));
+    complete(service.clone(), watched, live, Job::Due(due), pool)
+}
+
+/// Starts an OPTIMIZE in the background, in one of the places and the memory of queries.
+pub(crate) fn order(service: &Arc<Service>, watched: Arc<Watched>, table: &Table, order: Order) -> Result<Run> {
+    let place = service.query_place()?;
+    if std::mem::replace(&mut watched.state.lock().is_running, true) {
+        bail!(Conflict, "table {} has a run already; wait for it, or cancel it", watched.name);
+    }
+    let reason = match (order.keys.join(", "), order.is_hilbert) {
+        (keys, _) if keys.is_empty() => "asked for in the console".into(),
+        (keys, true) => format!("HILBERT BY {keys}, asked for in the console"),
+        (keys, false) => format!("ZORDER BY {keys}, asked for in the console"),
+    };
+    let live = begin(service, &watched, table, ["optimize", "console", &reason]);
+    let run = complete(service.clone(), watched, live.clone(), Job::Ordered(order), service.query_pool.clone());
+    service.tasks.spawn(run.map(|_| drop(place)));
+    Ok(live.now())
+}
+
+fn begin(service: &Service, watched: &Watched, table: &Table, [work, trigger, reason]: [&str; 3]) -> Arc<Live> {
+    let run = Run {
+        id: uuid::Uuid::new_v4().to_string(),
+        table_name: watched.name.clone(),
+        table_uuid: table.metadata().uuid().to_string(),
+        work: work.into(),
+        trigger: trigger.into(),
+        reason: reason.into(),
+        started_at: format_time(chrono::Utc::now()),
+        ..Run::default()
+    };
+    let live = Arc::new(Live { run: Mutex::new(run), started: Instant::now() });
+    service.board.runs.lock().push(live.clone());
+    live
+}
+
+/// The run can be cancelled by its id as soon as this is called.
+fn complete(
+    service: Arc<Service>,
+    watched: Arc<Watched>,
+    live: Arc<Live>,
+    job: Job,
+    pool: Arc<dyn MemoryPool>,
+) -> impl Future<Output = Run> + use<> {
+    let cancellable = service.cancellable(&live.now().id);
+    async move {
+        let work = async {
+            let (cancellable, ctx) = (cancellable?, service.context(pool)?);
+            ctx.set_icefold_listener(live.clone());
+            let outcome = cancellable.token.run_until_cancelled(perform(&ctx, &watched.name, &live, &job)).await;
+            // A cancelled run may yet finish its commit, or be removing its files.
+            ctx.icefold_idle().await;
+            outcome.unwrap_or_else(|| Err(Failure::cancelled()))
+        };
+        let outcome = AssertUnwindSafe(work).catch_unwind().await;
+        let failure = outcome.unwrap_or_else(|_| Err(error!(Internal, "internal error").into())).err();
+        if let Some(failure) = failure.as_ref().filter(|failure| !failure.is_cancelled()) {
+            live.add_note(&failure.message);
+        }
+        let run = Run { state: State::after(failure.as_ref()), progress: None, ..live.now() };
+        if let Job::Due(due) = &job {
+            settle(&service, &watched, due, &run, failure);
+        }
+        service.history.add_run(&run).await;
+        service.counters.count_run(&run);
+        if !service.options.is_quiet || run.state == State::Failed {
+            let note = run.note.as_ref().map_or(String::new(), |note| format!("; {note}"));
+            let Run { table_name, work, elapsed_ms, reason, .. } = &run;
+            log(&format!("{table_name} {work} {} in {elapsed_ms} ms: {reason}{note}", run.state.name()));
+        }
+        service.stopping.run_until_cancelled(watched.check(&service, false)).await;
+        watched.state.lock().is_running = false;
+        service.board.runs.lock().retain(|other| !Arc::ptr_eq(other, &live));
+        service.board.changed.notify_one();
+        run
+    }
+}
+
+/// Keeps work that failed, was cancelled or changed nothing from starting again at once.
+fn settle(service: &Service, watched: &Watched, due: &Due, run: &Run, failure: Option<Failure>) {
+    if let Some(failure) = failure {
+        return watched.fail(Cause::Running, &failure.message, service.options.interval);
+    }
+    let mut state = watched.state.lock();
+    state.setback = None;
+    // Clean-up commits no snapshot, and has intervals of its own.
+    if run.snapshot_id.is_none() && !matches!(due.work, Work::Expire | Work::Orphans) {
+        state.fruitless.insert(due.work);
+    }
+}
+
+async fn perform(ctx: &SessionContext, name: &str, live: &Live, job: &Job) -> Result<()> {
+    let rewrite = ctx.rewrite_data_files(name);
+    let due = match job {
+        Job::Ordered(Order { keys, .. }) if keys.is_empty() => return live.rewrite(rewrite).await,
+        Job::Ordered(Order { keys, is_hilbert: true }) => return live.rewrite(rewrite.hilbert(keys)).await,
+        Job::Ordered(Order { keys, .. }) => return live.rewrite(rewrite.zorder(keys)).await,
+        Job::Due(due) => due,
+    };
+    if !still_asks_for(ctx, name, due.work).await? {
+        live.add_note("the table no longer asks for this");
+        return Ok(());
+    }
+    match due.work {
+        Work::Deletes | Work::SmallFiles | Work::Clustering => {
+            let rewrite =
+                due.options.iter().fold(rewrite, |rewrite, (name, value)| rewrite.option(name, value.to_string()));
+            live.rewrite(rewrite.partitions(due.partitions.clone())).await?;
+        }
+        Work::Manifests => {
+            let done = ctx.maintain(name).await?.rewrite_manifests(None, &[]).await?;
+            live.count(done.rewritten_manifests_count, done.added_manifests_count, 0);
+        }
+        Work::Expire => {
+            let done = ctx.maintain(name).await?.expire_snapshots(ExpireOptions::default()).await?;
+            let deletes = done.deleted_position_delete_files_count + done.deleted_equality_delete_files_count;
+            let metadata = done.deleted_manifest_files_count + done.deleted_manifest_lists_count;
+            live.count(done.deleted_data_files_count + deletes + metadata + done.deleted_statistics_files_count, 0, 0);
+            let freed = format_size(done.deleted_bytes_count);
+            live.add_note(&format!("{} snapshots expired, and {freed} were freed", done.expired_snapshots_count));
+        }
+        Work::Orphans => {
+            let orphans = ctx.maintain(name).await?.remove_orphan_files(OrphanOptions::default()).await?;
+            live.count(orphans.len() as u64, 0, 0);
+        }
+    }
+    Ok(())
+}
+
+/// The property may have been taken away, or the table made anew, while the work waited.
+async fn still_asks_for(ctx: &SessionContext, name: &str, work: Work) -> Result<bool> {
+    let (_, table) = icefold::hosting::table(ctx, &icefold_sql::parse_name(name)?).await?;
+    let policy = super::policy::Policy::of(table.properties())?;
+    Ok(match work {
+        Work::Expire => policy.expire_every.is_some(),
+        Work::Orphans => policy.remove_orphans_every.is_some(),
+        _ => super::policy::is_asked_for(table.properties()),
+    })
+}

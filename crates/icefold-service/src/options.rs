@@ -1,0 +1,46 @@
+//! What the operator decides.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::Window;
+
+/// What the service does, and within which limits.
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// The names of the catalogs to watch.
+    pub catalogs: Vec<String>,
+    /// The folders that statements and runs may touch.
+    pub locations: Vec<String>,
+    /// The history's SQLite file.
+    pub history: PathBuf,
+    /// How often every table is looked at.
+    pub interval: Duration,
+    /// When automatic runs may start, if not always.
+    pub window: Option<Window>,
+    /// The most automatic runs at once.
+    pub max_runs: usize,
+    /// The most statements and runs of the console at once.
+    pub max_queries: usize,
+    /// In bytes, for queries and runs together.
+    pub memory_limit: usize,
+    /// Whether nothing may change a table.
+    pub is_read_only: bool,
+    /// Whether only failures are logged.
+    pub is_quiet: bool,
+}
+
+/// Where it listens, and whom it lets in.
+#[derive(Clone)]
+pub struct Ports {
+    /// `HOST:PORT` of the console.
+    pub http: Option<String>,
+    /// `HOST:PORT` of the PostgreSQL port.
+    pub postgres: Option<String>,
+    /// The credential of both. Without one, it makes and prints one.
+    pub token: Option<String>,
+    /// The PEM files of the certificate chain and its key.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    /// Further names that the console is reached by.
+    pub hosts: Vec<String>,
+}

@@ -1,0 +1,238 @@
+//! A client that has signed in: its messages in turn, and the running of its statements.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, Int64Type};
+use icefold_table::bail;
+use pgwire::messages::data::NoData;
+use pgwire::messages::extendedquery::PortalSuspended;
+use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::{PgWireBackendMessage as Answer, PgWireFrontendMessage as Request};
+use tokio_util::sync::CancellationToken;
+
+use super::Interrupt;
+use super::command::Command;
+use super::extended::Prepared;
+use super::rows::{Columns, Rows};
+use super::wire::{Wire, describe};
+use crate::failure::{Failure, Result};
+use crate::service::Service;
+use crate::session::{MAX_REQUEST_BYTES, Running, Session, too_large};
+
+pub(super) struct Connection {
+    pub(super) wire: Wire,
+    pub(super) session: Session,
+    pub(super) prepared: HashMap<String, Arc<Prepared>>,
+    pub(super) portals: HashMap<String, Portal>,
+    /// Between BEGIN and its end: whether anything has been written.
+    transaction: Option<bool>,
+    pub(super) cancel: CancellationToken,
+}
+
+/// A statement with its values, and how far it has come.
+pub(super) struct Portal {
+    sql: String,
+    command: Command,
+    formats: Vec<i16>,
+    cursor: Option<Cursor>,
+    is_done: bool,
+}
+
+struct Cursor {
+    running: Running,
+    columns: Columns,
+    rows: Option<Rows>,
+}
+
+impl Portal {
+    pub(super) fn new(sql: String, formats: Vec<i16>) -> Self {
+        Self { command: Command::of(&sql), sql, formats, cursor: None, is_done: false }
+    }
+}
+
+impl Connection {
+    pub(super) fn new(service: &Arc<Service>, wire: Wire) -> Result<Self> {
+        let (prepared, portals, transaction, cancel) = Default::default();
+        Ok(Self { wire, session: Session::new(service, "postgres")?, prepared, portals, transaction, cancel })
+    }
+
+    pub(super) async fn run(mut self, stopping: &CancellationToken, interrupt: &Interrupt) -> Option<()> {
+        let (mut skips_to_sync, mut ends_turn) = (false, true);
+        loop {
+            let request = stopping.run_until_cancelled(self.wire.receive()).await??;
+            // A cancel request holds for all of one turn, and one that came between turns is forgotten.
+            if ends_turn {
+                self.cancel = stopping.child_token();
+                *interrupt.lock() = self.cancel.clone();
+            }
+            ends_turn = matches!(request, Request::Sync(_) | Request::Query(_));
+            let handled = match request {
+                Request::Terminate(_) => return Some(()),
+                Request::Sync(_) => Ok(()),
+                _ if skips_to_sync => continue,
+                Request::Flush(_) => self.wire.flush().await,
+                Request::Query(query) => self.simple_query(&query.query).await,
+                Request::Parse(parse) => self.parse(parse).await,
+                Request::Bind(bind) => self.bind(bind).await,
+                Request::Describe(describe) => self.describe(describe).await,
+                Request::Execute(execute) => self.execute(execute).await,
+                Request::Close(close) => self.close(close).await,
+                _ => continue,
+            };
+            skips_to_sync = handled.is_err() && !ends_turn;
+            if let Err(failure) = handled {
+                self.wire.send(Answer::ErrorResponse(describe("ERROR", &failure).into())).await.ok()?;
+                self.wire.flush().await.ok()?;
+            }
+            if ends_turn {
+                self.ready().await.ok()?;
+            }
+        }
+    }
+
+    async fn ready(&mut self) -> Result<()> {
+        let mut status = TransactionStatus::Transaction;
+        if self.transaction.is_none() {
+            status = TransactionStatus::Idle;
+            self.close_portals().await;
+        }
+        self.wire.send(Answer::ReadyForQuery(ReadyForQuery::new(status))).await?;
+        self.wire.flush().await
+    }
+
+    async fn close_portals(&mut self) {
+        for portal in std::mem::take(&mut self.portals).into_values() {
+            portal.close().await;
+        }
+    }
+
+    async fn simple_query(&mut self, script: &str) -> Result<()> {
+        if script.len() > MAX_REQUEST_BYTES {
+            return Err(too_large());
+        }
+        self.close_portal("").await;
+        let pieces = icefold_sql::script::split(script);
+        if pieces.is_empty() {
+            self.wire.send(Answer::EmptyQueryResponse(EmptyQueryResponse::new())).await?;
+        }
+        for piece in pieces {
+            let mut portal = Portal::new(piece.text.into(), Vec::new());
+            let run = async {
+                if portal.command.query(&portal.sql).is_some() {
+                    self.describe_portal(&mut portal).await?;
+                }
+                self.execute_portal(&mut portal, usize::MAX).await
+            };
+            run.await.map_err(|failure| if failure.place.is_some() { failure.in_script(&piece) } else { failure })?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn close_portal(&mut self, name: &str) {
+        if let Some(portal) = self.portals.remove(name) {
+            portal.close().await;
+        }
+    }
+
+    /// Starts a statement that has rows, unless that has been done.
+    async fn open<'a>(&mut self, portal: &'a mut Portal) -> Result<Option<&'a mut Cursor>> {
+        if let Some(query) = portal.command.query(&portal.sql).filter(|_| portal.cursor.is_none() && !portal.is_done) {
+            let running = self.wire.while_connected(self.session.start(query, &self.cancel)).await?;
+            portal.cursor =
+                Some(Cursor { columns: Columns::new(&running.schema(), &portal.formats)?, running, rows: None });
+        }
+        Ok(portal.cursor.as_mut())
+    }
+
+    pub(super) async fn describe_portal(&mut self, portal: &mut Portal) -> Result<()> {
+        let description = self.open(portal).await?.map(|cursor| cursor.columns.describe());
+        self.wire.send(description.map_or(Answer::NoData(NoData::new()), Answer::RowDescription)).await
+    }
+
+    pub(super) async fn execute_portal(&mut self, portal: &mut Portal, max_rows: usize) -> Result<()> {
+        let tag = match portal.command.clone() {
+            Command::Empty => return self.wire.send(Answer::EmptyQueryResponse(EmptyQueryResponse::new())).await,
+            Command::Rows { .. } | Command::Show(_) => {
+                let sent = match self.open(portal).await? {
+                    Some(cursor) => self.send_rows(cursor, max_rows).await?,
+                    None => Some(0),
+                };
+                let Some(sent) = sent else {
+                    return self.wire.send(Answer::PortalSuspended(PortalSuspended::new())).await;
+                };
+                format!("SELECT {sent}")
+            }
+            _ if portal.is_done => bail!(Invalid, "this portal has been run already; bind the statement again"),
+            Command::Count(tag) => format!("{tag} {}", self.run_for_count(&portal.sql).await?),
+            Command::Done { tag, .. } => self.run_for_count(&portal.sql).await.map(|_| tag)?,
+            Command::Begin => {
+                self.transaction.get_or_insert(false);
+                "BEGIN".into()
+            }
+            Command::Commit => {
+                self.transaction = None;
+                "COMMIT".into()
+            }
+            Command::Rollback => {
+                if self.transaction.take() == Some(true) {
+                    let warning = "nothing was undone: every statement commits by itself; rollback_to_snapshot takes a table back";
+                    self.wire.notify("WARNING", warning.into()).await?;
+                }
+                "ROLLBACK".into()
+            }
+            Command::Deallocate(name) => {
+                self.prepared.retain(|own, _| name.as_ref().is_some_and(|name| name != own));
+                if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" }.into()
+            }
+            Command::Ignored => "SET".into(),
+        };
+        (portal.cursor, portal.is_done) = (None, true);
+        self.transaction = self.transaction.map(|has_written| has_written || portal.command.writes());
+        self.wire.send(Answer::CommandComplete(CommandComplete::new(tag))).await
+    }
+
+    /// How many were sent, or `None` if it stopped at `max_rows`.
+    async fn send_rows(&mut self, cursor: &mut Cursor, max_rows: usize) -> Result<Option<usize>> {
+        let mut sent = 0;
+        while sent < max_rows {
+            if let Some(row) = cursor.rows.as_mut().and_then(Iterator::next) {
+                self.wire.send(Answer::DataRow(row?)).await?;
+                sent += 1;
+                continue;
+            }
+            let Some(batch) = self.next_batch(&mut cursor.running).await? else { return Ok(Some(sent)) };
+            cursor.rows = Some(cursor.columns.rows(&batch)?);
+        }
+        Ok(None)
+    }
+
+    async fn next_batch(&mut self, running: &mut Running) -> Result<Option<arrow::array::RecordBatch>> {
+        let batch = self.wire.while_connected(running.next(&self.cancel)).await;
+        for notice in running.take_notices() {
+            self.wire.notify("NOTICE", notice).await?;
+        }
+        batch
+    }
+
+    async fn run_for_count(&mut self, sql: &str) -> Result<i64> {
+        let (mut running, mut count) = (self.wire.while_connected(self.session.start(sql, &self.cancel)).await?, 0);
+        while let Some(batch) = self.next_batch(&mut running).await? {
+            if let Some(counts) = batch.columns().first().filter(|counts| counts.data_type().is_integer()) {
+                let counts = arrow::compute::cast(counts, &DataType::Int64).map_err(Failure::from)?;
+                count += counts.as_primitive::<Int64Type>().iter().flatten().sum::<i64>();
+            }
+        }
+        Ok(count)
+    }
+}
+
+impl Portal {
+    /// A client that asks for only the first rows has not cancelled its query.
+    async fn close(self) {
+        if let Some(cursor) = self.cursor.filter(|cursor| cursor.rows.is_some()) {
+            cursor.running.finish().await;
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! What the ports and the auto-optimizer share.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
+use datafusion::prelude::SessionContext;
+use icefold::{IcefoldContext, hosting};
+use icefold_table::storage::Fence;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::Options;
+use crate::auto::Board;
+use crate::failure::{Failure, Kind, Result};
+use crate::history::History;
+use crate::metrics::Counters;
+
+pub(crate) struct Service {
+    pub(crate) options: Options,
+    base: SessionContext,
+    fence: Fence,
+    pub(crate) query_pool: Arc<dyn MemoryPool>,
+    /// Each automatic run has its own memory, so that neither it nor a query can make the other fail.
+    pub(crate) run_memory: usize,
+    pub(crate) has_ports: bool,
+    pub(crate) history: Arc<History>,
+    pub(crate) board: Board,
+    pub(crate) counters: Counters,
+    pub(crate) query_places: Arc<Semaphore>,
+    cancellable: Mutex<HashMap<String, CancellationToken>>,
+    pub(crate) stopping: CancellationToken,
+    pub(crate) tasks: TaskTracker,
+}
+
+/// Work that [`Service::cancel`] finds by its id until this is dropped.
+pub(crate) struct Cancellable {
+    service: Arc<Service>,
+    id: String,
+    pub(crate) token: CancellationToken,
+}
+
+impl Service {
+    pub(crate) fn new(base: SessionContext, options: Options, has_ports: bool) -> icefold_table::Result<Arc<Self>> {
+        let for_runs = match (has_ports, options.is_read_only) {
+            (false, _) => options.memory_limit,
+            (true, true) => 0,
+            (true, false) => options.memory_limit / 2,
+        };
+        Ok(Arc::new(Self {
+            base,
+            fence: Fence::around(&options.locations)?.hiding(&options.history)?,
+            query_pool: Arc::new(GreedyMemoryPool::new(options.memory_limit - for_runs)),
+            run_memory: for_runs / options.max_runs.max(1),
+            has_ports,
+            history: Arc::new(History::new(&options.history)),
+            board: Board::default(),
+            counters: Counters::default(),
+            query_places: Arc::new(Semaphore::new(options.max_queries)),
+            cancellable: Mutex::default(),
+            stopping: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            options,
+        }))
+    }
+
+    /// A new session. The auto-optimizer's are fenced in too, since a table's properties can name any path.
+    pub(crate) fn context(&self, pool: Arc<dyn MemoryPool>) -> Result<SessionContext> {
+        Ok(hosting::fenced_session(&self.base, &self.fence, pool)?)
+    }
+
+    pub(crate) fn query_place(&self) -> Result<OwnedSemaphorePermit> {
+        self.query_places.clone().try_acquire_owned().map_err(|_| {
+            let limit = self.options.max_queries;
+            Failure::new(
+                Kind::Busy,
+                format!("too many statements at once; try again, or raise --max-queries ({limit})"),
+            )
+        })
+    }
+
+    pub(crate) fn cancellable(self: &Arc<Self>, id: &str) -> Result<Cancellable> {
+        let (token, mut all) = (self.stopping.child_token(), self.cancellable.lock());
+        if all.contains_key(id) {
+            icefold_table::bail!(Conflict, "a request with this id is still running; give each its own");
+        }
+        all.insert(id.into(), token.clone());
+        Ok(Cancellable { service: self.clone(), id: id.into(), token })
+    }
+
+    /// Whether anything of this id was running.
+    pub(crate) fn cancel(&self, id: &str) -> bool {
+        self.cancellable.lock().get(id).inspect(|token| token.cancel()).is_some()
+    }
+
+    pub(crate) async fn shut_down(&self) {
+        self.stopping.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+        self.base.icefold_idle().await;
+        self.history.close().await;
+    }
+}
+
+impl Drop for Cancellable {
+    fn drop(&mut self) {
+        self.service.cancellable.lock().remove(&self.id);
+    }
+}
+
+/// Writes one line to standard error. Names may hold line ends and terminal codes, and the reader may have gone.
+pub(crate) fn log(message: &str) {
+    use std::io::Write;
+    let plain = message.replace(char::is_control, " ");
+    writeln!(std::io::stderr(), "{} {plain}", crate::history::format_time(chrono::Utc::now())).ok();
+}

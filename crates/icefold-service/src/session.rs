@@ -1,0 +1,181 @@
+//! Runs the statements that come over either port, within the limits, and records them.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::context::SQLOptions;
+use datafusion::prelude::{DataFrame, SessionContext};
+use futures::TryStreamExt;
+use icefold::{IcefoldContext, Listener, Report};
+use parking_lot::Mutex;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::sync::CancellationToken;
+
+use crate::failure::{Failure, Kind, Result};
+use crate::history::{Filter, Query, State};
+use crate::service::Service;
+
+/// The most that a request's body, or a query of the PostgreSQL port, may hold.
+pub(crate) const MAX_REQUEST_BYTES: usize = 1 << 20;
+
+pub(crate) struct Session {
+    service: Arc<Service>,
+    ctx: SessionContext,
+    source: &'static str,
+}
+
+/// What a statement has said about itself so far.
+#[derive(Default)]
+struct Heard(Mutex<Said>);
+
+#[derive(Default)]
+struct Said {
+    notices: Vec<String>,
+    files_read: u64,
+    files_skipped: u64,
+    filters: Vec<Filter>,
+}
+
+impl Listener for Heard {
+    fn notice(&self, message: &str) {
+        self.0.lock().notices.push(message.into());
+    }
+
+    fn report(&self, report: &Report) {
+        let (report, mut said) = (report.as_json(), self.0.lock());
+        if report["report-type"] == "scan-report" {
+            said.files_read += report["metrics"]["result-data-files"]["value"].as_u64().unwrap_or(0);
+            said.files_skipped += report["metrics"]["skipped-data-files"]["value"].as_u64().unwrap_or(0);
+            said.filters.extend(Filter::of_scan(report));
+        }
+    }
+}
+
+/// A statement whose rows are being read. Dropping it early cancels it.
+pub(crate) struct Running {
+    batches: SendableRecordBatchStream,
+    record: Record,
+}
+
+/// Holds a statement's place, and enters it in the history however it ends.
+struct Record {
+    service: Arc<Service>,
+    heard: Arc<Heard>,
+    started: Instant,
+    query: Query,
+    place: Option<OwnedSemaphorePermit>,
+}
+
+impl Session {
+    pub(crate) fn new(service: &Arc<Service>, source: &'static str) -> Result<Self> {
+        Ok(Self { service: service.clone(), ctx: service.context(service.query_pool.clone())?, source })
+    }
+
+    /// Plans a statement to learn its columns. One that would take effect at once is refused.
+    pub(crate) async fn plan(&self, sql: &str, cancel: &CancellationToken) -> Result<DataFrame> {
+        let _place = self.service.query_place()?;
+        self.ctx.set_icefold_listener(Arc::new(Heard::default()));
+        let options = SQLOptions::new().with_allow_ddl(false).with_allow_statements(false);
+        cancel.run_until_cancelled(self.frame(sql, options)).await.unwrap_or_else(|| Err(Failure::cancelled()))
+    }
+
+    /// Starts a statement. CREATE, ALTER and DROP are done when this returns, and the rest when their rows are read.
+    pub(crate) async fn start(&self, sql: &str, cancel: &CancellationToken) -> Result<Running> {
+        let (service, place) = (self.service.clone(), Some(self.service.query_place()?));
+        let query = Query::new(self.source, sql);
+        let mut record = Record { service, heard: Arc::default(), started: Instant::now(), query, place };
+        self.ctx.set_icefold_listener(record.heard.clone());
+        let start = async { Ok(self.frame(sql, SQLOptions::new()).await?.execute_stream().await?) };
+        match cancel.run_until_cancelled(start).await.unwrap_or_else(|| Err(Failure::cancelled())) {
+            Ok(batches) => Ok(Running { batches, record }),
+            Err(failure) => {
+                record.end(Some(&failure)).await;
+                Err(failure)
+            }
+        }
+    }
+
+    async fn frame(&self, sql: &str, options: SQLOptions) -> Result<DataFrame> {
+        if !self.service.options.is_read_only {
+            return Ok(self.ctx.icefold_sql_with_options(sql, options).await?);
+        }
+        let planned = self.ctx.icefold_sql_with_options(sql, options.with_allow_ddl(false).with_allow_dml(false)).await;
+        // DataFusion has no error of its own kind for a plan that its options forbid.
+        planned.map_err(Failure::from).map_err(|failure| match failure.message.split_once(" not supported") {
+            Some(("DDL" | "DML", _)) => Failure::read_only(),
+            _ => failure,
+        })
+    }
+}
+
+pub(crate) fn too_large() -> Failure {
+    Failure::new(Kind::TooLarge, "a request may hold 1 MiB at most; load more from a file, with read_csv or the like")
+}
+
+impl Running {
+    pub(crate) fn schema(&self) -> SchemaRef {
+        self.batches.schema()
+    }
+
+    /// The next rows. After the last, or a failure, the statement is in the history.
+    pub(crate) async fn next(&mut self, cancel: &CancellationToken) -> Result<Option<RecordBatch>> {
+        let next = match cancel.run_until_cancelled(self.batches.try_next()).await {
+            Some(next) => next.map_err(Failure::from),
+            None => Err(Failure::cancelled()),
+        };
+        match &next {
+            Ok(Some(batch)) => self.record.query.rows += batch.num_rows() as u64,
+            ended => self.record.end(ended.as_ref().err()).await,
+        }
+        next
+    }
+
+    /// Ends a statement of which the client has had all the rows that it wants.
+    pub(crate) async fn finish(mut self) -> Query {
+        self.record.end(None).await;
+        self.record.query.clone()
+    }
+
+    pub(crate) fn take_notices(&self) -> Vec<String> {
+        std::mem::take(&mut self.record.heard.0.lock().notices)
+    }
+}
+
+impl Record {
+    /// Only the first call counts. The row is written even if nobody waits for it.
+    fn close(&mut self, failure: Option<&Failure>) -> Option<tokio::task::JoinHandle<()>> {
+        drop(self.place.take()?);
+        let (query, mut said) = (&mut self.query, self.heard.0.lock());
+        (query.files_read, query.files_skipped) = (said.files_read, said.files_skipped);
+        query.elapsed_ms = self.started.elapsed().as_millis() as u64;
+        query.state = State::after(failure);
+        query.error = failure.filter(|failure| !failure.is_cancelled()).map(|failure| failure.message.clone());
+        self.service.counters.count_query(query);
+        let (history, query, filters) =
+            (self.service.history.clone(), query.clone(), std::mem::take(&mut said.filters));
+        Some(self.service.tasks.spawn(async move { history.add_query(query, filters).await }))
+    }
+
+    async fn end(&mut self, failure: Option<&Failure>) {
+        if let Some(written) = self.close(failure) {
+            written.await.ok();
+        }
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        self.close(Some(&Failure::cancelled()));
+    }
+}
+
+impl Drop for Session {
+    /// A cancelled statement removes its files in the background, and the server must not stop before that.
+    fn drop(&mut self) {
+        let ctx = self.ctx.clone();
+        self.service.tasks.spawn(async move { ctx.icefold_idle().await });
+    }
+}
