@@ -9,10 +9,12 @@ use arrow::array::RecordBatch;
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures::stream::{self, BoxStream, StreamExt};
+use iceberg::spec::NestedFieldRef;
 
 use crate::resources::spawn;
+use crate::schema::shape::same_name;
 use crate::storage::{Downloads, Input, Storage};
-use crate::{Error, Result, bail, error};
+use crate::{Error, Result, bail, error, names};
 
 /// The longest line of JSON, or row of CSV.
 pub(crate) const MAX_LINE_BYTES: usize = 64 << 20;
@@ -21,6 +23,35 @@ pub(crate) const MAX_COLUMNS: usize = 10_000;
 pub(crate) const BATCH_BYTES: usize = 2 << 20;
 
 pub(crate) type Text = Box<dyn BufRead + Send>;
+
+/// The files at `path`, of which there is at least one.
+async fn inputs_at(storage: &Storage, path: &str) -> Result<Vec<Input>> {
+    let inputs = storage.inputs(path).await?;
+    if inputs.is_empty() {
+        bail!(Invalid, "{path} is empty or has no files, and so has no columns");
+    }
+    Ok(inputs)
+}
+
+/// For each of a file's columns, its field among the user's `types`, or else among those `wanted` by an INSERT.
+fn declared_types<'a>(
+    input: &Input,
+    columns: &[&str],
+    types: &'a [NestedFieldRef],
+    wanted: &'a [NestedFieldRef],
+) -> Result<Vec<Option<&'a NestedFieldRef>>> {
+    if let Some(other) = types.iter().find(|field| !columns.iter().any(|name| same_name(name, &field.name))) {
+        bail!(Invalid, "{} has no column {}{}", input.location, other.name, names::suggestion(&other.name, columns));
+    }
+    let place_of = |name: &str| wanted.iter().position(|field| same_name(&field.name, name));
+    // An INSERT goes by position only if that agrees with the names that it knows.
+    let is_in_order = columns.iter().enumerate().all(|(place, name)| place_of(name).is_none_or(|own| own == place));
+    let field = |(place, name): (usize, &&str)| {
+        let own = types.iter().find(|field| same_name(&field.name, name));
+        own.or_else(|| wanted.get(if is_in_order { place } else { place_of(name)? }))
+    };
+    Ok(columns.iter().enumerate().map(field).collect())
+}
 
 /// A file as UTF-8 without a byte order mark, whether it was compressed, or saved as UTF-16 or in `encoding`.
 pub(crate) fn open(downloads: &Downloads, input: &Input, encoding: Option<&'static Encoding>) -> Result<Text> {

@@ -59,7 +59,7 @@ impl Format {
     pub(super) fn parameters(self) -> &'static str {
         match self {
             Self::Csv => {
-                "path, types, delimiter, header, skip_rows, encoding, decimal, date_format, null_value, all_text"
+                "path, types, delimiter, header, skip_rows, encoding, decimal, date_format, null_value, all_text, escape, quoted"
             }
             Self::Json => "path, types",
             Self::Parquet => "path",
@@ -91,6 +91,12 @@ fn delimiter(text: &str) -> icefold_table::Result<u8> {
 fn csv_options(arguments: &Arguments<'_>, wanted: &[NestedFieldRef]) -> Result<csv::Options> {
     let mut options = csv::Options {
         delimiter: arguments.text("delimiter")?.as_deref().map(delimiter).transpose()?,
+        escape: match arguments.text("escape")?.as_deref().map(str::as_bytes) {
+            None => None,
+            Some([one]) => Some(*one),
+            Some(_) => bail!(Invalid, "the escape must be one ASCII character, such as '\\'"),
+        },
+        is_unquoted: arguments.flag("quoted")? == Some(false),
         header: arguments.flag("header")?,
         skip_rows: arguments.number("skip_rows")?.unwrap_or(0),
         encoding: None,
@@ -99,13 +105,14 @@ fn csv_options(arguments: &Arguments<'_>, wanted: &[NestedFieldRef]) -> Result<c
             Some(mark @ ("." | ",")) => mark.chars().next(),
             Some(_) => bail!(Invalid, "the decimal mark must be '.' or ','"),
         },
-        date_format: arguments.text("date_format")?,
+        date_format: None,
         null: arguments.text("null_value")?,
         all_text: arguments.flag("all_text")?.unwrap_or(false),
         types: arguments.columns("types")?,
         wanted: wanted.to_vec(),
     };
     arguments.text("encoding")?.into_iter().try_for_each(|name| options.set_encoding(&name))?;
+    arguments.text("date_format")?.into_iter().try_for_each(|format| options.set_date_format(&format))?;
     Ok(options)
 }
 
@@ -119,9 +126,8 @@ pub(super) async fn open(
     match format {
         Format::Csv => open_csv(state, &path, csv_options(arguments, wanted)?).await,
         Format::Json => {
-            let (declared, threads) =
-                ([&arguments.columns("types")?, wanted].concat(), state.config().target_partitions());
-            let files = Arc::new(JsonFiles::open(&storage(state)?, &path, &declared).await?);
+            let (types, threads) = (arguments.columns("types")?, state.config().target_partitions());
+            let files = Arc::new(JsonFiles::open(&storage(state)?, &path, &types, wanted).await?);
             let schema = form(state, Strings::Offsets).schema(&files.fields())?;
             Ok(Arc::new(lazy_table(schema.clone(), move || files.read(schema.clone(), threads).err_into().boxed())?))
         }

@@ -42,6 +42,10 @@ pub(super) struct Typed {
     reading: Option<Reading>,
 }
 
+pub(super) fn keep_as_text(name: &str) -> String {
+    format!("keep it as text with types => '`{}` string'", name.replace('`', "``").replace('\'', "''"))
+}
+
 impl Options {
     fn is_null(&self, cell: &str) -> bool {
         cell.is_empty() || self.null.as_deref().is_some_and(|null| null == cell.trim())
@@ -52,6 +56,11 @@ impl Typed {
     /// The cell in the spelling that Arrow casts, or a null. `None` if it is no value of this type.
     pub(super) fn canonical<'a>(&self, cell: &'a str, options: &Options) -> Option<Option<Cow<'a, str>>> {
         let cell = if self.kind == PrimitiveType::String { cell } else { cell.trim() };
+        let is_in_micros =
+            matches!(self.kind, PrimitiveType::Time | PrimitiveType::Timestamp | PrimitiveType::Timestamptz);
+        if is_in_micros && has_nanoseconds(cell) {
+            return None;
+        }
         let Some(reading) = self.reading.as_ref().filter(|_| !options.is_null(cell)) else {
             return Some((!options.is_null(cell)).then_some(cell.into()));
         };
@@ -68,11 +77,22 @@ impl Typed {
             PrimitiveType::Int | PrimitiveType::Long if read.is_fine => {
                 exact_decimal(&read.text, 38, 0)?.to_string().into()
             }
+            PrimitiveType::Float
+                if read.text.parse().is_ok_and(|own: f64| own.is_finite() && (own as f32).is_infinite()) =>
+            {
+                return None;
+            }
             PrimitiveType::Date if read.is_fine => read.text.strip_suffix("T00:00:00")?.to_owned().into(),
             _ => read.text,
         };
         Some(Some(text))
     }
+}
+
+/// A cast would cut them off.
+fn has_nanoseconds(time: &str) -> bool {
+    let fraction = time.rsplit_once('.').map_or("", |parts| parts.1);
+    fraction.bytes().take_while(u8::is_ascii_digit).skip(6).any(|digit| digit != b'0')
 }
 
 impl Evidence {
@@ -92,6 +112,11 @@ impl Evidence {
         let candidates =
             readings.into_iter().map(|reading| Candidate { reading, is_fine: false, has_zone: false }).collect();
         Self { declared, candidates, example: None, marker: None, has_long_number: false }
+    }
+
+    /// Whether there have been values, and all are numbers, dates or booleans.
+    pub(super) fn has_type(&self) -> bool {
+        self.example.is_some() && !self.candidates.is_empty()
     }
 
     pub(super) fn see(
@@ -121,7 +146,8 @@ impl Evidence {
                 return false;
             };
             (own.is_fine, own.has_zone) = (own.is_fine || read.is_fine, own.has_zone || read.has_zone);
-            self.has_long_number |= !read.is_fine && read.text.trim_start_matches('-').len() > 15;
+            self.has_long_number |=
+                own.reading != Reading::Decorated && !read.is_fine && read.text.trim_start_matches('-').len() > 15;
             true
         });
         if let (Some(kind), []) = (&self.declared, &self.candidates[..]) {
@@ -141,14 +167,8 @@ impl Evidence {
         let as_text = Typed { kind: self.declared.clone().unwrap_or(PrimitiveType::String), reading: None };
         let (Some(first), Some(example)) = (self.candidates.first(), &self.example) else { return Ok(as_text) };
         let ask = |(value, input, line): &Example, question: &str, fix: &str| {
-            let (value, name_in_sql) = (shown(value), name.replace('`', "``").replace('\'', "''"));
-            Err(at_line(
-                input,
-                *line,
-                format_args!(
-                    "{value} in column {name} {question}; {fix}, or keep it as text with types => '`{name_in_sql}` string'"
-                ),
-            ))
+            let (value, keep) = (shown(value), keep_as_text(name));
+            Err(at_line(input, *line, format_args!("{value} in column {name} {question}; {fix}, or {keep}")))
         };
         if let Some(marker) = &self.marker {
             return ask(
@@ -161,10 +181,15 @@ impl Evidence {
         let (by_commas, in_doubt) = (delimiter == b',', options.decimal.is_none());
         let comma = has(Reading::DecimalComma);
         let chosen = match &first.reading {
+            // A spreadsheet groups digits with a no-break space or an apostrophe. A plain space may be in a code.
+            Reading::DecimalComma if !first.is_fine && !example.0.contains([' ', '.']) => Some(first),
             Reading::Plain if first.is_fine && comma.is_some_and(|own| !own.is_fine) && delimiter == b';' => None,
             Reading::Commas if comma.is_some() && !by_commas => None,
             Reading::DecimalComma if in_doubt && (by_commas || !first.is_fine) => None,
             Reading::Spaces if in_doubt && !first.is_fine => None,
+            Reading::Decorated if !first.is_fine => {
+                return ask(example, "is not spelled like the numbers before it", "give them all one decimal mark");
+            }
             Reading::Decorated => {
                 return ask(example, "looks like a number with a sign or unit", "save it as a plain number");
             }

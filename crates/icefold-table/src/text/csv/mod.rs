@@ -1,6 +1,7 @@
 //! CSV as people save it. Every row is looked at before a column gets its type.
 
 mod column;
+mod fields;
 mod reading;
 mod rows;
 
@@ -9,21 +10,26 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, StringBuilder};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::SchemaRef;
+use chrono::format::StrftimeItems;
 use encoding_rs::Encoding;
 use iceberg::spec::{NestedField, NestedFieldRef};
 
-use self::column::{Evidence, Typed};
+use self::column::{Evidence, Typed, keep_as_text};
 use self::rows::Rows;
-use super::{BATCH_BYTES, Batches, at_line, shown, streamed};
+use super::{BATCH_BYTES, Batches, at_line, declared_types, inputs_at, shown, streamed};
 use crate::schema::shape::same_name;
 use crate::storage::{Downloads, Input, Storage};
-use crate::{Result, bail, error, names};
+use crate::{Result, bail, error};
 
 /// What the user says of the files. Whatever is left out is worked out from them.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
     /// What separates fields.
     pub delimiter: Option<u8>,
+    /// What comes before a quote inside quotes, beside another quote.
+    pub escape: Option<u8>,
+    /// Whether a quote is a character like any other.
+    pub is_unquoted: bool,
     /// Whether the first row names the columns. It does unless this is false.
     pub header: Option<bool>,
     /// Lines above the header.
@@ -51,6 +57,15 @@ impl Options {
         self.encoding = Some(known.ok_or_else(|| error!(Invalid, "there is no encoding {name}; try 'windows-1252'"))?);
         Ok(())
     }
+
+    /// Sets how dates are spelled.
+    pub fn set_date_format(&mut self, format: &str) -> Result<()> {
+        if !format.contains('%') || StrftimeItems::new(format).parse().is_err() {
+            bail!(Invalid, "date_format must be written as for strftime, such as '%d/%m/%Y', and not as '{format}'");
+        }
+        self.date_format = Some(format.into());
+        Ok(())
+    }
 }
 
 /// Some files whose columns are known.
@@ -71,7 +86,7 @@ fn places(rows: &Rows, names: &[&str], first: &Input) -> Result<Vec<usize>> {
             let own = Vec::from_iter(rows.columns.iter().map(|own| own.0.as_str())).join(", ");
             let (names, first) = (names.join(", "), &first.location);
             Err(at_line(
-                &rows.input,
+                &rows.row.input,
                 rows.header_line,
                 format_args!("its columns are ({own}), and those of {first} ({names})"),
             ))
@@ -82,11 +97,7 @@ fn places(rows: &Rows, names: &[&str], first: &Input) -> Result<Vec<usize>> {
 impl CsvFiles {
     /// Reads the files at `path` once, to learn their columns.
     pub async fn open(storage: &Storage, path: &str, options: Options) -> Result<Self> {
-        let inputs = storage.inputs(path).await?;
-        if inputs.is_empty() {
-            bail!(Invalid, "{path} is empty, and so has no columns");
-        }
-        let own = storage.clone();
+        let (inputs, own) = (inputs_at(storage, path).await?, storage.clone());
         storage
             .read_inputs(move |downloads| {
                 let columns = survey(downloads, &inputs, &options)?;
@@ -124,17 +135,11 @@ impl CsvFiles {
         let (mut texts, mut lines, mut bytes) =
             (Vec::from_iter(places.iter().map(|_| StringBuilder::new())), Vec::new(), 0);
         while bytes < BATCH_BYTES && rows.advance()? {
-            lines.push(rows.line);
+            lines.push(rows.row.line);
             for (((name, typed), texts), &place) in self.columns.iter().zip(&mut texts).zip(places) {
                 let cell = rows.cell(place);
                 bytes += cell.len() + 8;
-                let wrong = || {
-                    at_line(
-                        &rows.input,
-                        rows.line,
-                        format_args!("{} in column {name} is no {}", shown(cell), typed.kind),
-                    )
-                };
+                let wrong = || rows.wrong(format_args!("{} in column {name} is no {}", shown(cell), typed.kind));
                 texts.append_option(typed.canonical(cell, &self.options).ok_or_else(wrong)?);
             }
         }
@@ -147,7 +152,7 @@ impl CsvFiles {
                         |&row: &usize| cast_with_options(&texts.slice(row, 1), field.data_type(), &strict).is_err();
                     let row = (0..lines.len()).find(fails).unwrap_or(0);
                     at_line(
-                        &rows.input,
+                        &rows.row.input,
                         lines[row],
                         format_args!("{} in column {name} is no {}", shown(texts.value(row)), typed.kind),
                     )
@@ -166,29 +171,58 @@ fn survey(downloads: &Downloads, inputs: &[Input], options: &Options) -> Result<
     for input in inputs {
         let mut rows = Rows::open(downloads, input, options)?;
         if columns.is_empty() {
-            let own = || rows.columns.iter().map(|column| &column.0);
-            if let Some(other) = options.types.iter().find(|field| !own().any(|name| same_name(name, &field.name))) {
-                bail!(
-                    Invalid,
-                    "{} has no column {}{}",
-                    input.location,
-                    other.name,
-                    names::suggestion(&other.name, own())
-                );
-            }
-            let declared =
-                |name: &str| options.types.iter().chain(&options.wanted).find(|field| same_name(&field.name, name));
-            columns = own().map(|name| (name.clone(), Evidence::new(declared(name), options))).collect();
+            let names = Vec::from_iter(rows.columns.iter().map(|column| column.0.as_str()));
+            let declared = declared_types(input, &names, &options.types, &options.wanted)?;
+            columns =
+                names.iter().zip(declared).map(|(name, own)| (name.to_string(), Evidence::new(own, options))).collect();
         }
-        delimiter = if rows.delimiter == b',' { delimiter } else { rows.delimiter };
+        delimiter = if rows.row.delimiter == b',' { delimiter } else { rows.row.delimiter };
         let places = places(&rows, &Vec::from_iter(columns.iter().map(|column| column.0.as_str())), &inputs[0])?;
-        while rows.advance()? {
-            for ((name, evidence), &place) in columns.iter_mut().zip(&places) {
-                evidence.see(rows.cell(place), (input, rows.line), name, options)?;
-            }
-        }
+        survey_file(&mut rows, &places, &mut columns, options)?;
     }
     let decide =
         |(name, evidence): (String, Evidence)| evidence.decide(&name, delimiter, options).map(|typed| (name, typed));
     columns.into_iter().map(decide).collect()
+}
+
+/// A row of units below the header, or a total below the rows, would pass for data and turn numbers into text.
+fn survey_file(rows: &mut Rows, places: &[usize], columns: &mut [(String, Evidence)], options: &Options) -> Result<()> {
+    let (input, mut count, mut words, mut total) = (rows.row.input.clone(), 0u64, None, None);
+    while rows.advance()? {
+        count += 1;
+        if count == 1 && rows.has_only_words() {
+            words = Some((rows.row.line, Vec::from_iter(places.iter().map(|&place| rows.cell(place).to_owned()))));
+            continue;
+        }
+        total = rows.total_label().filter(|_| count > 2).map(|column| (rows.row.line, column));
+        for ((name, evidence), &place) in columns.iter_mut().zip(places) {
+            evidence.see(rows.cell(place), (&input, rows.row.line), name, options)?;
+        }
+    }
+    let is_open = |name: &str| !options.all_text && !options.types.iter().any(|own| same_name(&own.name, name));
+    if let Some((line, name)) = total.map(|(line, column)| (line, &rows.columns[column].0)).filter(|own| is_open(own.1))
+    {
+        let keep = keep_as_text(name);
+        return Err(at_line(
+            &input,
+            line,
+            format_args!("it looks like a total of the rows above; remove it, or {keep}"),
+        ));
+    }
+    let Some((line, cells)) = words else { return Ok(()) };
+    for ((name, evidence), cell) in columns.iter_mut().zip(cells) {
+        let had_type = evidence.has_type();
+        evidence.see(&cell, (&input, line), name, options)?;
+        if count > 2 && had_type && !evidence.has_type() {
+            let (cell, keep) = (shown(&cell), keep_as_text(name));
+            return Err(at_line(
+                &input,
+                line,
+                format_args!(
+                    "{cell} in column {name} is not like the values below; remove a row of units or headings, or {keep}"
+                ),
+            ));
+        }
+    }
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use chrono::{Datelike, NaiveDate, NaiveTime, Timelike};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 
 const SPACES: [char; 5] = [' ', '\u{A0}', '\u{202F}', '\'', '’'];
 
@@ -42,7 +42,7 @@ pub(super) enum Reading {
 /// A value in the spelling that Arrow casts.
 pub(super) struct Read<'a> {
     pub(super) text: Cow<'a, str>,
-    /// Whether a number has a fraction or exponent, or a date has a time.
+    /// Whether a number has a fraction or exponent, or a sign or unit if it is [`Reading::Decorated`], or a date has a time.
     pub(super) is_fine: bool,
     /// Whether a date has a zone.
     pub(super) has_zone: bool,
@@ -92,12 +92,13 @@ impl Reading {
             Self::Decorated => {
                 let bare = text.trim_matches(|c| "$€£¥₹%()-− \u{A0}".contains(c));
                 let readings = [Self::Commas, Self::DecimalComma];
-                readings.iter().find_map(|reading| reading.read(bare)).map(|bare| Read {
-                    is_fine: false,
-                    may_be_text: bare.may_be_text,
+                readings.iter().find_map(|reading| reading.read(bare)).map(|number| Read {
+                    is_fine: bare != text.trim_start_matches(['-', '−']),
+                    may_be_text: number.may_be_text,
                     ..simple(text)
                 })
             }
+            Self::Date(Cow::Owned(format)) if has_clock(format) => date_and_time(text, format),
             Self::Date(format) => date(text, format),
         }
     }
@@ -136,6 +137,29 @@ fn number(text: &str, point: char, is_separator: impl Fn(char) -> bool) -> Optio
     let is_code = exponent.is_some_and(is_digits) && fraction.is_none();
     let may_be_text = is_too_long || is_code || text.starts_with('+') || (whole.len() > 1 && whole.starts_with('0'));
     Some(Read { text: spelled, is_fine, has_zone: false, may_be_text })
+}
+
+fn has_clock(format: &str) -> bool {
+    let mut letters =
+        format.split('%').skip(1).filter_map(|rest| rest.trim_start_matches(['-', '_', '0']).chars().next());
+    letters.any(|letter| "HIklRTXrcs+".contains(letter))
+}
+
+/// In a format that spells the time too.
+fn date_and_time<'a>(text: &str, format: &str) -> Option<Read<'a>> {
+    let (clock, zone) = match DateTime::parse_from_str(text, format) {
+        Ok(instant) => (instant.naive_utc(), "+00:00"),
+        // A zone's name does not tell its offset, and would be passed over.
+        Err(_) if format.contains("%Z") => return None,
+        Err(_) => (NaiveDateTime::parse_from_str(text, format).ok()?, ""),
+    };
+    let (text, may_be_text) = (format!("{}T{}{zone}", clock.date(), clock.time()), clock.nanosecond() % 1000 != 0);
+    (1000..=9999).contains(&clock.year()).then(|| Read {
+        text: text.into(),
+        is_fine: true,
+        has_zone: !zone.is_empty(),
+        may_be_text,
+    })
 }
 
 fn date<'a>(text: &'a str, format: &str) -> Option<Read<'a>> {

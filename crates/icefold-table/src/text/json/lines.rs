@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use crate::Result;
 use crate::storage::Input;
-use crate::text::{Text, at_line, read_line};
+use crate::text::{Text, at_line, read_line, shown};
 
 /// Some whole lines of a file.
 pub(crate) struct Lines {
@@ -57,8 +57,12 @@ pub(crate) struct Object<'a>(pub(crate) Vec<(Cow<'a, str>, &'a RawValue)>);
 pub(crate) struct Borrowed<'a>(#[serde(borrow)] pub(crate) Cow<'a, str>);
 
 pub(crate) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, String> {
-    // Every piece is on the first line of what the parser sees.
-    serde_json::from_str(text).map_err(|cause| cause.to_string().replace(" at line 1 column ", " at column "))
+    serde_json::from_str(text).map_err(|cause| within_line(&cause))
+}
+
+/// Every piece is on the first line of what the parser sees.
+fn within_line(cause: &serde_json::Error) -> String {
+    cause.to_string().replace(" at line 1 column ", " at column ")
 }
 
 impl<'a> Object<'a> {
@@ -66,7 +70,15 @@ impl<'a> Object<'a> {
         if line.starts_with('[') || line == "{" {
             return Err("the file must be JSON Lines, with one whole object on each line".into());
         }
-        parse(line).map_err(|cause| format!("it is no JSON object: {cause}"))
+        serde_json::from_str(line).map_err(|cause| {
+            let rest = line.get(cause.column().saturating_sub(1)..).filter(|_| cause.is_syntax());
+            let hint = match rest {
+                _ if line.contains('\r') => "; its lines end in CR, and must end in LF".into(),
+                Some(rest) => format!(", where it has {}", shown(rest)),
+                None => String::new(),
+            };
+            format!("it is no JSON object: {}{hint}", within_line(&cause))
+        })
     }
 
     pub(crate) fn has(&self, key: &str) -> bool {

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt};
-use iceberg::spec::{NestedFieldRef, PrimitiveType};
+use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType};
 use serde_json::value::RawValue;
 
 use self::columns::{Columns, Hint};
 use self::lines::{Lines, Object, parse};
-use super::{BATCH_BYTES, Batches, MAX_COLUMNS, at_line, streamed};
+use super::{BATCH_BYTES, Batches, MAX_COLUMNS, at_line, declared_types, inputs_at, streamed};
 use crate::resources::spawn;
 use crate::schema::shape::{Clash, Shape, same_name};
 use crate::storage::{Input, Storage};
@@ -31,16 +31,21 @@ pub struct JsonFiles {
 }
 
 impl JsonFiles {
-    /// Reads the files at `path` once, to learn their columns. One that is among `declared` takes its type from there.
-    pub async fn open(storage: &Storage, path: &str, declared: &[NestedFieldRef]) -> Result<Self> {
-        let mut this = Self { storage: storage.clone(), inputs: storage.inputs(path).await?, fields: Vec::new() };
+    /// Reads the files at `path` once, to learn their columns. Each of `types` must be one, and those `wanted` may be.
+    pub async fn open(
+        storage: &Storage,
+        path: &str,
+        types: &[NestedFieldRef],
+        wanted: &[NestedFieldRef],
+    ) -> Result<Self> {
+        let mut this = Self { storage: storage.clone(), inputs: inputs_at(storage, path).await?, fields: Vec::new() };
         let (mut merged, mut chunks) = (Shape::Struct(Vec::new()), this.chunks());
         while let Some(lines) = chunks.try_next().await? {
             for (line, text) in lines.iter()? {
                 let wrong = |cause: String| at_line(&lines.input, line, cause);
                 let mut object = Object::of_line(text).map_err(wrong)?;
                 for (key, value) in &mut object.0 {
-                    if declared.iter().any(|field| same_name(&field.name, key)) {
+                    if types.iter().chain(wanted).any(|field| same_name(&field.name, key)) {
                         *value = RawValue::NULL;
                     }
                 }
@@ -58,16 +63,17 @@ impl JsonFiles {
                 );
             }
         }
-        let as_declared = |field: NestedFieldRef| {
-            let own = declared.iter().find(|own| same_name(&own.name, &field.name));
-            own.map_or(field.clone(), |own| {
-                Arc::new(iceberg::spec::NestedField::optional(field.id, &field.name, (*own.field_type).clone()))
-            })
-        };
-        this.fields = merged.into_fields(&mut 0).into_iter().map(as_declared).collect();
-        if this.fields.is_empty() {
+        as_longs(&mut merged);
+        let found = merged.into_fields(&mut 0);
+        if found.is_empty() {
             bail!(Invalid, "{path} is empty, and so has no columns");
         }
+        let names = Vec::from_iter(found.iter().map(|field| field.name.as_str()));
+        let as_declared = |(field, own): (&NestedFieldRef, Option<&NestedFieldRef>)| {
+            Arc::new(NestedField::optional(field.id, &field.name, (*own.unwrap_or(field).field_type).clone()))
+        };
+        this.fields =
+            found.iter().zip(declared_types(&this.inputs[0], &names, types, wanted)?).map(as_declared).collect();
         Ok(this)
     }
 
@@ -141,13 +147,29 @@ fn of_value(value: &RawValue, depth: usize) -> Result<Shape, String> {
         Some(b't' | b'f') => Shape::Primitive(PrimitiveType::Boolean),
         Some(b'"') => Shape::Primitive(PrimitiveType::String),
         _ if text.contains(['.', 'e', 'E']) => Shape::Primitive(PrimitiveType::Double),
-        _ if text.parse::<i64>().is_ok() => Shape::Primitive(PrimitiveType::Long),
-        // No number holds it exactly.
-        _ => Shape::Primitive(PrimitiveType::String),
+        _ => Shape::Primitive(match text.parse::<i64>() {
+            // Until all lines are seen, an int is any whole number that a double holds exactly.
+            Ok(whole) if whole.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS => PrimitiveType::Int,
+            Ok(_) => PrimitiveType::Long,
+            // No number holds it exactly.
+            Err(_) => PrimitiveType::String,
+        }),
     })
 }
 
+fn as_longs(shape: &mut Shape) {
+    match shape {
+        Shape::Primitive(kind) if *kind == PrimitiveType::Int => *kind = PrimitiveType::Long,
+        Shape::Struct(fields) => fields.iter_mut().for_each(|field| as_longs(&mut field.1)),
+        Shape::List(element) => as_longs(element),
+        _ => {}
+    }
+}
+
 fn widen(a: &PrimitiveType, b: &PrimitiveType) -> Option<PrimitiveType> {
-    let is_number = |kind| matches!(kind, &PrimitiveType::Long | &PrimitiveType::Double);
-    Some(if is_number(a) && is_number(b) { PrimitiveType::Double } else { PrimitiveType::String })
+    use PrimitiveType::{Double, Int, Long};
+    Some(match (a, b) {
+        (Int, wide @ (Long | Double)) | (wide @ (Long | Double), Int) => wide.clone(),
+        _ => PrimitiveType::String,
+    })
 }

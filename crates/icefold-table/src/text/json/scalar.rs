@@ -164,7 +164,7 @@ fn spelled_time(text: &str, kind: &PrimitiveType, zone: Option<&str>) -> Option<
     if *kind == PrimitiveType::Time {
         return string_to_time_nanoseconds(text.trim_end_matches('Z')).ok().map(Into::into);
     }
-    let instant = match text.parse::<NaiveDate>() {
+    let instant = match text.trim_end_matches('Z').parse::<NaiveDate>() {
         Ok(date) if *kind == PrimitiveType::Date => date.and_hms_opt(0, 0, 0)?.and_utc(),
         _ => string_to_datetime(&zone.unwrap_or(UTC).parse::<Tz>().ok()?, text).ok()?.to_utc(),
     };
