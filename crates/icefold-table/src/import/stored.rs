@@ -65,8 +65,14 @@ pub(super) fn primitive(
         Time32(_) | Time64(_) if converts => PrimitiveType::Time,
         Timestamp(TimeUnit::Nanosecond, None) => PrimitiveType::TimestampNs,
         Timestamp(TimeUnit::Nanosecond, Some(_)) => PrimitiveType::TimestamptzNs,
-        Timestamp(_, None) => PrimitiveType::Timestamp,
-        Timestamp(_, Some(_)) => PrimitiveType::Timestamptz,
+        // Spark would take milliseconds for microseconds, without a word.
+        Timestamp(unit, zone) if converts || *unit == TimeUnit::Microsecond => {
+            if zone.is_some() {
+                PrimitiveType::Timestamptz
+            } else {
+                PrimitiveType::Timestamp
+            }
+        }
         Utf8 => PrimitiveType::String,
         Binary => PrimitiveType::Binary,
         FixedSizeBinary(length) => PrimitiveType::Fixed(*length as u64),
