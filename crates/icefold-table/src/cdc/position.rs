@@ -5,6 +5,7 @@ use std::io::BufRead;
 
 use serde::{Deserialize, Serialize};
 
+use crate::commit::Bookmark;
 use crate::storage::{Input, natural_key};
 use crate::text::{Text, unreadable};
 use crate::{Result, bail, error};
@@ -90,7 +91,7 @@ impl Mark {
 impl Position {
     /// The name under which a table keeps its position in `source`, which is an absolute location.
     pub fn key(source: &str) -> String {
-        format!("icefold.changes.{:08x}", crc32fast::hash(source.as_bytes()))
+        format!("{}{:08x}", Bookmark::PREFIX, crc32fast::hash(source.as_bytes()))
     }
 
     /// What a table has stored, or the start.

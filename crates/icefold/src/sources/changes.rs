@@ -1,11 +1,16 @@
 //! `table_changes('t', from [, to])`.
 
+use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
-use datafusion::execution::SessionState;
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::PartitionStream;
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use icefold_table::bail;
 use icefold_table::changelog::Changed;
@@ -14,7 +19,6 @@ use icefold_table::schema::{Form, Strings};
 
 use crate::catalog::Resolver;
 use crate::error::{Failure, Result};
-use crate::exec::lazy_table;
 use crate::procedures::Arguments;
 use crate::session::{Extension, resources};
 
@@ -55,5 +59,32 @@ pub(super) async fn open(state: &SessionState, arguments: &Arguments<'_>) -> Res
         };
         stream::once(changes).try_flatten().map(label).boxed()
     };
-    Ok(Arc::new(lazy_table(schema, rows)?))
+    // Changes have no column to sort by. With fewer partitions than threads, a plan would deal them out and mix them.
+    let part = |rows: MakeRows| Arc::new(Part { schema: schema.clone(), rows }) as Arc<dyn PartitionStream>;
+    let mut parts = vec![part(Box::new(rows))];
+    parts.resize(state.config().target_partitions().max(1), part(Box::new(|| stream::empty().boxed())));
+    Ok(Arc::new(StreamingTable::try_new(schema, parts)?))
+}
+
+type MakeRows = Box<dyn Fn() -> BoxStream<'static, Result<RecordBatch>> + Send + Sync>;
+
+struct Part {
+    schema: SchemaRef,
+    rows: MakeRows,
+}
+
+impl PartitionStream for Part {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), (self.rows)().err_into()))
+    }
+}
+
+impl fmt::Debug for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Changes")
+    }
 }
