@@ -23,7 +23,7 @@ impl Table {
         loop {
             let table = self.refresh().await?;
             let (updates, answer) = plan(&table)?;
-            match table.try_update(updates).await? {
+            match table.try_update(table.with_bookmarks(updates)?).await? {
                 Some(newer) => backoff.wait(&newer, &CancellationToken::new()).await?,
                 None => return Ok(answer),
             }
