@@ -1,0 +1,50 @@
+// The latest statements that came through either port.
+
+import * as api from "./api.js";
+import { h, show } from "./dom.js";
+import { count, duration } from "./format.js";
+import { liveGrid } from "./grid.js";
+import { card, empty, errorBanner, muted, stateBadge, when } from "./widgets.js";
+
+const SHOWN = 30;
+
+/** `onPick` hears the text of a statement that is clicked. */
+export function recentQueries(onPick) {
+  const statementCell = ({ sql, state, error }) => [
+    h(
+      "button",
+      { type: "button", class: "recall", title: "Put in the editor", onclick: () => onPick(sql) },
+      sql,
+    ),
+    state === "failed" && h("small", { class: "bad-text" }, error),
+  ];
+  const columns = [
+    { title: "State", cell: (query) => stateBadge(query.state), class: "snug" },
+    { title: "Statement", cell: statementCell },
+    { title: "From", cell: (query) => muted(query.source), class: "snug optional" },
+    { title: "Rows", cell: (query) => count(query.rows), class: "number optional" },
+    { title: "Files skipped", cell: skippedCell, class: "number optional" },
+    { title: "Took", cell: (query) => duration(query.elapsed_ms), class: "number optional" },
+    { title: "Started", cell: (query) => when(query.started_at), class: "number optional" },
+  ];
+  const list = liveGrid("Recent queries", columns, (query) => query.id);
+  const problem = h("div", {});
+
+  async function refresh() {
+    try {
+      const { queries } = await api.get("queries", { limit: SHOWN });
+      show(problem);
+      list.update(queries, empty("No queries yet", "Those of PostgreSQL clients appear here too."));
+    } catch (error) {
+      show(problem, errorBanner(error));
+      list.stopLoading();
+    }
+  }
+
+  return { element: card("Recent queries", problem, list.element), refresh };
+}
+
+function skippedCell({ files_read, files_skipped }) {
+  const files = files_read + files_skipped;
+  return files ? `${count(files_skipped)} of ${count(files)}` : muted("–");
+}

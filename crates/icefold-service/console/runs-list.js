@@ -1,0 +1,99 @@
+// A list of runs that keeps itself fresh.
+
+import * as api from "./api.js";
+import { h, show } from "./dom.js";
+import { bytes, count, duration, percent } from "./format.js";
+import { liveGrid } from "./grid.js";
+import { poll } from "./poll.js";
+import { tableAddress } from "./routes.js";
+import { button, empty, errorBanner, muted, stateBadge, when } from "./widgets.js";
+
+export const isRunning = (run) => run.state === "running";
+
+/** The runs of `table`, or of all tables. `onRuns` hears every answer. */
+export function runsList({ table, readOnly, signal, onRuns }) {
+  const problem = h("div", {});
+  const cancelProblem = h("div", {});
+  const cancelCell = (run) => isRunning(run) && button("Cancel", () => cancel(run), "small");
+  const columns = [
+    { title: "State", cell: stateCell, class: "snug" },
+    !table && { title: "Table", cell: tableCell, class: "name" },
+    { title: "Work", cell: workCell },
+    { title: "Files", cell: filesCell, class: "number optional" },
+    { title: "Rewritten", cell: bytesCell, class: "number optional" },
+    { title: "Took", cell: (run) => duration(run.elapsed_ms), class: "number optional" },
+    { title: "Started", cell: (run) => when(run.started_at), class: "number optional" },
+    { title: h("span", { class: "unseen" }, "Actions"), cell: cancelCell, class: "snug" },
+  ];
+  const list = liveGrid("Runs", columns.filter(Boolean), (run) => run.id);
+
+  const refresh = poll(signal, async () => {
+    let runs;
+    try {
+      ({ runs } = await api.get("runs", { table }, signal));
+    } catch (error) {
+      show(problem, errorBanner(error));
+      list.stopLoading();
+      return 5000;
+    }
+    show(problem);
+    list.update(runs, noRuns(readOnly));
+    onRuns?.(runs);
+    return runs.some(isRunning) ? 500 : 3000;
+  });
+
+  async function cancel({ id }) {
+    show(cancelProblem);
+    await api.post("cancel", { id }).catch((error) => show(cancelProblem, errorBanner(error)));
+    refresh();
+  }
+
+  return { element: h("div", {}, problem, cancelProblem, list.element), refresh, cancel };
+}
+
+export function runProgress({ progress }) {
+  return h(
+    "span",
+    { class: "progress" },
+    h("progress", { value: progress, "aria-label": "Progress" }),
+    progress !== null && muted(percent(progress)),
+  );
+}
+
+function noRuns(readOnly) {
+  if (readOnly) return empty("No runs", "A read-only server starts none.");
+  const property = h("code", {}, "'icefold.auto-optimize' = 'true'");
+  return empty(
+    "No runs yet",
+    "Press Optimize on a table's page, or give it the property ",
+    property,
+    ".",
+  );
+}
+
+function stateCell(run) {
+  return [stateBadge(run.state), isRunning(run) && runProgress(run)];
+}
+
+function tableCell({ table_name }) {
+  return h("a", { href: tableAddress(table_name) }, table_name);
+}
+
+function workCell({ work, trigger, reason, state, note }) {
+  return [
+    h("b", {}, work),
+    trigger === "auto" && muted(" · automatic"),
+    reason && h("small", {}, reason),
+    note && h("small", { class: state === "failed" && "bad-text" }, note),
+  ];
+}
+
+function filesCell({ files_removed, files_added }) {
+  return files_removed || files_added
+    ? `${count(files_removed)} → ${count(files_added)}`
+    : muted("–");
+}
+
+function bytesCell({ bytes_rewritten }) {
+  return bytes_rewritten ? bytes(bytes_rewritten) : muted("–");
+}

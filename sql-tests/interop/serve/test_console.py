@@ -1,0 +1,181 @@
+"""The web console, in headless Chromium."""
+
+import re
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from harness import Icefold
+from serve.server import WAIT_SECONDS, Server
+
+NO_BACKGROUND_TRAFFIC = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+]
+MARKUP = "<img src=x onerror=alert(1)>"
+ENDLESS = "SELECT sum(value % 7) FROM range(1000000000000)"
+
+expect.set_options(timeout=WAIT_SECONDS * 1000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "the console's tests need chromium on PATH"
+    with sync_playwright() as playwright:
+        arguments = ["--disable-gpu", *NO_BACKGROUND_TRAFFIC]
+        with playwright.chromium.launch(executable_path=chromium, args=arguments) as launched:
+            yield launched
+
+
+@contextmanager
+def console(browser, server, refusals):
+    """Open the console, which may log no errors but the HTTP statuses in `refusals`."""
+    errors, requests = [], []
+    with browser.new_context() as context:
+        context.set_default_timeout(WAIT_SECONDS * 1000)
+        context.on("request", lambda request: requests.append(request.url))
+        page = context.new_page()
+        page.on("console", lambda line: line.type == "error" and errors.append(line.text))
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        page.goto(server.url)
+        try:
+            yield page
+        finally:
+            print("The browser's errors:", errors)
+
+    # Chromium logs every answer with an error status, even one that the page handles.
+    refused = re.compile(r"Failed to load resource: the server responded with a status of (\d+).*")
+    assert [refused.sub(r"\1", error) for error in errors] == list(map(str, refusals))
+    assert [url for url in requests if not url.startswith(f"{server.url}/")] == []
+
+
+def sign_in(page, token):
+    page.get_by_label("Token").fill(token)
+    page.keyboard.press("Enter")
+
+
+def go_to(page, section):
+    page.get_by_role("navigation").get_by_role("link", name=section).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(section)
+
+
+def run(page, sql):
+    page.get_by_role("textbox", name="SQL").fill(sql)
+    page.keyboard.press("Control+Enter")
+
+
+def panel(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def plotted_area(page):
+    """Return the area of the boxes over that of the plot: 1 for tiles, more for a pile."""
+
+    def area(selector):
+        return page.locator(selector).evaluate_all(
+            "all => all.reduce((sum, r) => sum + r.getBBox().width * r.getBBox().height, 0)"
+        )
+
+    return area(".box-plot .boxes rect") / area(".box-plot .backdrop")
+
+
+def test_a_user_signs_in_optimizes_and_queries(browser, tmp_path):
+    rows = "SELECT value AS id, value % 97 AS device, value % 101 AS site FROM range({}, {})"
+    inserts = [f"INSERT INTO events {rows.format(i * 5000, (i + 1) * 5000)}" for i in range(8)]
+    Icefold(tmp_path / "warehouse").sql(
+        f"""CREATE TABLE other (id BIGINT);
+        CREATE TABLE events (id BIGINT, device BIGINT, site BIGINT);
+        {";".join(inserts)};
+        ALTER TABLE events SET TBLPROPERTIES ('write.target-file-size-bytes' = '16384')"""
+    )
+    with (
+        Server(tmp_path / "warehouse") as server,
+        console(browser, server, refusals=[401, 400, 409]) as page,
+    ):
+        sign_in(page, "wrong")
+        expect(page.get_by_role("alert")).to_have_text("That is not this server's token.")
+        sign_in(page, server.token)
+
+        tables = page.get_by_role("table", name="Tables").get_by_role("link")
+        expect(tables).to_have_count(2)
+        page.get_by_label("Filter by name").fill("even")
+        expect(tables).to_have_count(1)
+        tables.click()
+
+        page.get_by_label("Key across").select_option("device")
+        page.get_by_label("Key upwards").select_option("site")
+        expect(page.get_by_role("img", name="8 files on device and site")).to_be_visible()
+        assert plotted_area(page) > 7
+        page.get_by_label("Z-order").check()
+        page.get_by_role("button", name="Optimize").click()
+        layout = panel(page, "Layout")
+        expect(layout.get_by_role("status")).to_contain_text("Rewrote 8 files")
+        expect(layout).to_contain_text(re.compile(r"device100% → \d\d%site100% → \d\d%"))
+        assert plotted_area(page) < 1.5
+        (after,) = server.sql("SELECT files FROM clustering_info('events', 'device')")
+        expect(page.locator(".box-plot .boxes rect")).to_have_count(after["files"])
+
+        go_to(page, "Runs")
+        expect(page.get_by_role("row", name="events")).to_contain_text("succeeded")
+
+        go_to(page, "SQL")
+        run(page, "SELECT count(*) FROM events WHERE device = 3 AND site = 3")
+        result = panel(page, "Result")
+        expect(result.locator("td")).to_have_text(["5"])
+        expect(result).to_contain_text(f"1 file read, {after['files'] - 1} skipped")
+
+        run(page, "SELECT 1\nFROM events WHERE )")
+        expect(page.get_by_role("alert")).to_contain_text("Line 2, column 19")
+
+        run(page, ENDLESS)
+        page.get_by_role("button", name="Cancel").click()
+        expect(page.get_by_text("The query was cancelled.")).to_be_visible()
+        recent = panel(page, "Recent queries").get_by_role("row", name=ENDLESS)
+        expect(recent).to_contain_text("cancelled")
+
+        page.reload()
+        expect(page.get_by_role("textbox", name="SQL")).to_have_value(ENDLESS)
+        page.get_by_role("button", name="Sign out").click()
+        expect(page.get_by_label("Token")).to_be_visible()
+        assert page.evaluate("sessionStorage.length") == 0
+
+
+def test_a_read_only_console_shows_markup_as_text(browser, tmp_path):
+    table, column, value = (f"{what}{MARKUP}" for what in ("table", "column", "value"))
+    Icefold(tmp_path / "warehouse").sql(
+        f"""CREATE TABLE `{table}` (`{column}` STRING, id BIGINT);
+        INSERT INTO `{table}` VALUES ('{value}', 1);
+        ALTER TABLE `{table}` SET TBLPROPERTIES ('comment' = '{value}')"""
+    )
+    with (
+        Server(tmp_path / "warehouse", "--read-only") as server,
+        console(browser, server, refusals=[403]) as page,
+    ):
+
+        def shows(place, text):
+            expect(place).to_contain_text(text)
+            assert page.locator("main img").count() == 0
+
+        sign_in(page, server.token)
+        shows(page.get_by_role("table", name="Tables"), table)
+        page.get_by_role("link", name=table).click()
+        shows(panel(page, "Schema"), column)
+        shows(page.get_by_role("heading", level=1), table)
+        shows(panel(page, "Layout"), column)
+        shows(panel(page, "Properties"), value)
+        expect(page.get_by_role("button", name="Optimize")).to_be_disabled()
+
+        page.get_by_role("button", name="Query").click()
+        page.get_by_role("button", name="Run", exact=True).click()
+        shows(panel(page, "Result").locator("thead"), column)
+        shows(panel(page, "Result").locator("tbody"), value)
+        shows(panel(page, "Recent queries"), table)
+
+        run(page, f"DELETE FROM `{table}`")
+        shows(page.get_by_role("alert"), "read-only")
