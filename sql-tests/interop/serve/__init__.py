@@ -1,0 +1,1 @@
+"""`icefold serve`, as its clients see it."""

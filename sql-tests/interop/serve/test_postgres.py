@@ -1,0 +1,423 @@
+"""The PostgreSQL port, through psql, psycopg and the JDBC driver."""
+
+import math
+import os
+import socket
+import struct
+import subprocess
+import uuid
+from collections import defaultdict
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from pathlib import Path
+
+import psycopg
+import pytest
+from psycopg.rows import dict_row
+
+from harness import Warehouse
+from remote.process import HOST
+from rows import assert_same_rows
+from samples import NESTED, PRIMITIVES, every_type
+from serve.clients import ENDLESS, connect, endless, inserts, psql
+from serve.server import WAIT_SECONDS, Server, eventually
+from spark_support import ARTIFACTS, fetch_jar, require_tool
+
+FORMATS = pytest.mark.parametrize("binary", [False, True], ids=["text", "binary"])
+
+
+@pytest.fixture(scope="module")
+def warehouse(tmp_path_factory):
+    return Warehouse(tmp_path_factory.mktemp("postgres"))
+
+
+@pytest.fixture(scope="module")
+def server(warehouse):
+    with Server(warehouse.path) as server:
+        yield server
+
+
+@pytest.fixture
+def connection(server):
+    with connect(server) as connection:
+        yield connection
+
+
+@pytest.fixture
+def table(server, warehouse):
+    """The ids 0 to 2, each in a file of its own."""
+    name = warehouse.new_name()
+    server.sql(f"CREATE TABLE {name} (id BIGINT, part STRING); {inserts(name, 3)}")
+    return name
+
+
+def ids(warehouse, name):
+    return sorted(row["id"] for row in warehouse.rows(name))
+
+
+def assert_optimized(warehouse, name):
+    assert len(warehouse.data_files(name)) == 1
+    assert len(warehouse.table(name).snapshots()) == 4
+    assert ids(warehouse, name) == [0, 1, 2]
+
+
+def test_psql_selects_and_optimizes(server, warehouse, table):
+    done = psql(server, "-c", f"SELECT id, part, NULL AS nothing FROM {table} ORDER BY id")
+    assert (done.stdout, done.stderr) == ("id|part|nothing\n0|a|\n1|a|\n2|a|\n(3 rows)\n", "")
+
+    done = psql(server, "-c", f"OPTIMIZE {table} ZORDER BY id, part")
+    header, values, _ = (line.split("|") for line in done.stdout.splitlines())
+    result = dict(zip(header, values, strict=True))
+    assert result["rewritten_data_files_count"] == "3"
+    assert result["snapshot_id"] == str(warehouse.head(table))
+    assert_optimized(warehouse, table)
+
+
+def test_psql_gets_every_result_of_a_script(server, table):
+    script = f"INSERT INTO {table} VALUES (3, ';'), (4, 'b'); DELETE FROM {table} WHERE id < 3;"
+    done = psql(server, "-t", "-c", f"{script} SELECT min(part) FROM {table}; -- the end")
+    assert (done.stdout, done.stderr) == ("INSERT 0 2\nDELETE 3\n;\n", "")
+
+
+def test_psql_stops_a_script_at_its_first_error(server, warehouse, table):
+    script = f"{inserts(table, 1, 3)}; SELECT nothing FROM {table}; {inserts(table, 1, 4)}"
+    done = psql(server, "-t", "-c", script, "-c", "SELECT 'usable'")
+    assert done.stdout == "INSERT 0 1\nusable\n"
+    assert done.stderr.startswith("ERROR: ")
+    assert "nothing" in done.stderr
+    assert ids(warehouse, table) == [0, 1, 2, 3]
+
+
+@FORMATS
+def test_psycopg_selects_and_optimizes(binary, connection, warehouse, table):
+    cursor = connection.cursor(binary=binary, row_factory=dict_row)
+    cursor.execute(f"SELECT * FROM {table} WHERE id > %s ORDER BY id", [0])
+    assert cursor.fetchall() == [{"id": 1, "part": "a"}, {"id": 2, "part": "a"}]
+
+    (result,) = cursor.execute(f"OPTIMIZE {table} WHERE id >= %s ZORDER BY id", [0]).fetchall()
+    assert result["rewritten_data_files_count"] == 3
+    assert result["snapshot_id"] == warehouse.head(table)
+    assert_optimized(warehouse, table)
+
+
+def test_procedures_take_parameters_and_send_notices(connection, warehouse, table):
+    notices = []
+    connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))
+    call = "CALL system.expire_snapshots(table => %s, older_than => %s, retain_last => %s)"
+    cursor = connection.cursor(row_factory=dict_row)
+    (result,) = cursor.execute(call, [table, datetime.now(UTC), 2]).fetchall()
+    assert result["deleted_manifest_lists_count"] == 1
+    assert len(warehouse.table(table).snapshots()) == 2
+    assert any("snapshot" in notice for notice in notices)
+
+
+PARAMETERS = {
+    "BOOLEAN": [True, False, None],
+    "INT": [-(2**31), 7],
+    "BIGINT": [-(2**63), 2**63 - 1],
+    "DOUBLE": [0.1, -1e308, 5e-324, math.inf],
+    "DECIMAL(38, 10)": [Decimal("-0.0000000001"), Decimal("9" * 28 + "." + "9" * 10), Decimal(0)],
+    "DATE": [date(1, 1, 1), date(2024, 2, 29)],
+    "TIME": [time.min, time.max],
+    "TIMESTAMP_NTZ": [datetime(1600, 1, 1), datetime(1969, 12, 31, 23, 59, 59, 999999)],
+    "TIMESTAMP": [datetime(2024, 2, 29, 12, 0, 0, 1, timezone(timedelta(hours=5, minutes=30)))],
+    "STRING": ["", "it's", "\\", "\\'; DROP TABLE t; --", "$2", '"a"\n`b` é😀', "${name}"],
+    "BINARY": [b"", b"\0\xff'\\"],
+    "UUID": [uuid.UUID(int=2**127 + 1)],
+}
+
+
+@pytest.mark.parametrize("placeholder", ["%t", "%b"], ids=["text", "binary"])
+def test_parameters_of_every_type_arrive_as_they_are(placeholder, connection, warehouse):
+    name = warehouse.new_name()
+    columns = {f"c{n}": values for n, values in enumerate(PARAMETERS.values())}
+    declared = ", ".join(f"c{n} {kind}" for n, kind in enumerate(PARAMETERS))
+    connection.execute(f"CREATE TABLE {name} ({declared})")
+    rows = [
+        {column: values[n % len(values)] for column, values in columns.items()}
+        for n in range(max(map(len, columns.values())))
+    ]
+    values = ", ".join([f"({', '.join([placeholder] * len(columns))})"] * len(rows))
+    given = [value for row in rows for value in row.values()]
+    assert connection.execute(f"INSERT INTO {name} VALUES {values}", given).rowcount == len(rows)
+    assert warehouse.rows(name) == rows
+
+    condition = " AND ".join(f"{column} = {placeholder}" for column in columns)
+    found = connection.execute(f"SELECT count(*) FROM {name} WHERE {condition}", given[:12])
+    assert found.fetchall() == [(1,)]
+
+
+def test_only_real_placeholders_are_replaced(connection):
+    query = """SELECT '$1' AS "$2", $2 -- $3\n, /* $4 */ 1-$1, $2 AS again LIMIT $3"""
+    cursor = psycopg.RawCursor(connection).execute(query, [-5, "x", 1])
+    assert cursor.fetchall() == [("$1", "x", 6, "x")]
+    assert cursor.description[0].name == "$2"
+
+
+@pytest.fixture(scope="module")
+def all_types(warehouse):
+    data = every_type(24)
+    return warehouse.create(data), data
+
+
+def as_json(value, kind):
+    """A nested value, as it is after the trip through JSON."""
+    if value is None:
+        return None
+    if hasattr(kind, "item_type"):
+        return {str(key): as_json(item, kind.item_type) for key, item in value}
+    if isinstance(value, dict):
+        return {field.name: as_json(value[field.name], field.type) for field in kind}
+    if isinstance(value, list):
+        return [as_json(item, kind.value_type) for item in value]
+    return "NaN" if value != value else value
+
+
+@FORMATS
+@pytest.mark.parametrize("column", [*PRIMITIVES, *NESTED])
+def test_values_of_every_type_come_back_as_they_are(column, binary, connection, all_types):
+    name, data = all_types
+    cursor = connection.cursor(binary=binary)
+    got = [value for (value,) in cursor.execute(f"SELECT {column} FROM {name} ORDER BY id")]
+    expected = data[column].to_pylist()
+    if column in NESTED:
+        assert got == [as_json(value, data[column].type) for value in expected]
+        return
+    if column == "c_float":
+        # Text has the fewest digits that tell one float from the next, and Python reads a double.
+        got = [value and struct.unpack("f", struct.pack("f", value))[0] for value in got]
+    assert_same_rows([{column: value} for value in got], [{column: value} for value in expected])
+
+
+@FORMATS
+def test_nanoseconds_are_cut_to_microseconds(binary, connection, warehouse):
+    name, moment = warehouse.new_name(), "'2024-02-29 12:00:00.123456089'"
+    columns = "(a TIMESTAMP_NS, b TIMESTAMPTZ_NS) TBLPROPERTIES ('format-version' = '3')"
+    connection.execute(f"CREATE TABLE {name} {columns}")
+    connection.execute(f"INSERT INTO {name} VALUES ({moment}, {moment})")
+    cut = datetime(2024, 2, 29, 12, 0, 0, 123456)
+    rows = connection.cursor(binary=binary).execute(f"SELECT * FROM {name}").fetchall()
+    assert rows == [(cut, cut.replace(tzinfo=UTC))]
+
+
+@FORMATS
+def test_types_that_only_queries_have(binary, connection):
+    query = """SELECT CAST(-1 AS TINYINT), arrow_cast(18446744073709551615, 'UInt64'), NULL,
+        arrow_cast('a', 'Dictionary(Int32, Utf8)'), row_number() OVER ()"""
+    rows = connection.cursor(binary=binary).execute(query).fetchall()
+    assert rows == [(-1, 2**64 - 1, None, "a", 1)]
+
+
+def test_describing_a_statement_does_not_run_it(connection, warehouse, table):
+    made, raw = warehouse.new_name(), connection.pgconn
+    statements = [
+        f"CREATE TABLE {made} AS SELECT * FROM {table}",
+        f"ALTER TABLE {made} ADD COLUMN extra INT",
+        f"INSERT INTO {made} VALUES (3, 'a', 1)",
+        f"OPTIMIZE {made} SORT BY id",
+        f"CALL system.rewrite_manifests('{made}')",
+        f"ALTER TABLE {made} CREATE TAG once",
+        f"VACUUM {made} RETAIN 0 HOURS",
+        f"DROP TABLE {made}",
+    ]
+
+    def version():
+        return warehouse.catalog.table_exists(made) and warehouse.metadata_location(made)
+
+    for statement in statements:
+        before = version()
+        assert raw.prepare(b"", statement.encode()).error_message == b""
+        described = raw.describe_prepared(b"")
+        assert described.error_message == b""
+        assert version() == before, statement
+        result = raw.exec_prepared(b"", [])
+        assert result.error_message == b""
+        assert described.nfields == result.nfields, statement
+        if statement.startswith("OPTIMIZE"):
+            assert ids(warehouse, made) == [0, 1, 2, 3]
+            assert len(warehouse.table(made).snapshots()) == 3
+    assert not version()
+
+
+def test_a_prepared_query_sees_later_commits(connection, table):
+    for count in range(3, 6):
+        found = connection.execute(f"SELECT count(*) FROM {table}", prepare=True)
+        assert found.fetchall() == [(count,)]
+        connection.execute(f"INSERT INTO {table} VALUES (%s, %s)", [count, "a"], prepare=True)
+
+
+def test_results_stream_and_have_no_row_limit(connection):
+    assert connection.execute("SELECT * FROM range(30000)").rowcount == 30000
+    raw = connection.pgconn
+    raw.nonblocking = 0
+    raw.send_query(b"SELECT * FROM range(1000000000000000)")
+    raw.set_single_row_mode()
+    assert raw.get_result().get_value(0, 0) == b"0"
+    connection.close()
+
+
+def test_each_connection_is_a_session(server, connection, table):
+    short = table.removeprefix("db.")
+    connection.execute("USE db")
+    connection.execute(f"CREATE VIEW mine AS SELECT id FROM {short}")
+    connection.execute("SET TIME ZONE 'Asia/Tokyo'")
+    assert connection.execute("SELECT count(*) FROM mine").fetchall() == [(3,)]
+    hour = "SELECT hour(CAST(to_timestamp(0) AS TIMESTAMP WITH TIME ZONE))"
+    with connect(server) as other:
+        assert other.execute(hour).fetchall() == [(0,)]
+        for name in (short, "db.mine"):
+            with pytest.raises(psycopg.Error, match=name.removeprefix("db.")):
+                other.execute(f"SELECT * FROM {name}")
+
+
+def test_transactions_are_accepted_and_undo_nothing(server, warehouse, table):
+    with connect(server, autocommit=False) as connection:
+        notices = []
+        connection.add_notice_handler(lambda notice: notices.append(notice.severity))
+        connection.execute(inserts(table, 1, 3))
+        connection.commit()
+        connection.execute(f"SELECT * FROM {table}")
+        connection.rollback()
+        assert notices == []
+        connection.execute(inserts(table, 1, 4))
+        connection.rollback()
+        assert notices == ["WARNING"]
+    assert ids(warehouse, table) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("prepare", [False, True], ids=["simple", "extended"])
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [
+        ("SELECT 1 +", "expected an expression"),
+        ("SELECT 'open", "(?i)unterminated"),
+        ("OPTIMIZE db.missing", "missing"),
+        ("SELECT nothing", "nothing"),
+        ("SELECT $1", r"\$1|takes 1 value"),
+        ("SELECT 1 / (20000 - value) FROM range(30000)", "(?i)divide by zero"),
+    ],
+)
+def test_an_error_leaves_the_connection_usable(sql, message, prepare, connection):
+    with pytest.raises(psycopg.DatabaseError, match=message):
+        connection.execute(sql, prepare=prepare)
+    assert connection.execute("SELECT %s", ["usable"]).fetchall() == [("usable",)]
+
+
+def test_an_empty_query_is_no_error(connection):
+    for sql in ("", ";", "-- nothing"):
+        for prepare in (False, True):
+            assert connection.execute(sql, prepare=prepare).description is None
+
+
+@pytest.mark.parametrize("prepare", [False, True], ids=["simple", "extended"])
+def test_cancel(prepare, server, connection):
+    eventually(lambda: not server.metrics()["icefold_queries_running"], "earlier queries to end")
+    with endless(server, connection, prepare):
+        pass
+    assert connection.execute("SELECT 1").fetchall() == [(1,)]
+
+    def recorded():
+        return [
+            each for each in server.get("queries", limit=2)["queries"] if each["sql"] == ENDLESS
+        ]
+
+    (query,) = eventually(recorded, "the history")
+    assert (query["source"], query["state"]) == ("postgres", "cancelled")
+
+
+def test_a_query_ends_when_its_connection_breaks(server):
+    with connect(server) as connection:
+        connection.pgconn.send_query(ENDLESS.encode())
+        eventually(lambda: server.metrics()["icefold_queries_running"], "the query")
+        with socket.socket(fileno=os.dup(connection.fileno())) as same:
+            same.shutdown(socket.SHUT_RDWR)
+        connection.close()
+    eventually(lambda: not server.metrics()["icefold_queries_running"], "the query's end")
+
+
+TYPED = """
+CREATE TABLE db.typed (id BIGINT, b BOOLEAN, i INT, f FLOAT, d DOUBLE, n DECIMAL(9, 2), day DATE,
+  t TIME, ts TIMESTAMP_NTZ, tz TIMESTAMP, s STRING, bin BINARY, fix FIXED(2), u UUID,
+  st STRUCT<x: INT>, li ARRAY<INT>, ma MAP<STRING, INT>);
+INSERT INTO db.typed VALUES (1, true, -7, 1.5, 0.1, -12345.60, '2024-02-29', '10:30:00.000001',
+  '1969-12-31 23:59:59.999999', '2024-02-29 12:00:00', concat('it''s ', chr(92), ' é'), X'00ff',
+  X'0102', X'80000000000000000000000000000001', {x: 1}, [1, NULL], MAP {'k': 2});
+INSERT INTO db.typed (id) VALUES (2)
+"""
+TYPED_IN_JAVA = (
+    "[1|true|-7|1.5|0.1|-12345.60|2024-02-29|10:30:00.000001|1969-12-31T23:59:59.999999"
+    "|2024-02-29T12:00Z|it's \\ é|00ff|0102|80000000000000000000000000000001"
+    f"""|{{"x":1}}|[1,null]|{{"k":2}}, 2{"|null" * 16}]"""
+)
+
+
+@pytest.fixture(scope="module")
+def jdbc(server):
+    """What each scenario of JdbcClient.java saw. They share a JVM, which is slow to start."""
+    server.sql(TYPED)
+    server.sql(f"CREATE TABLE db.jdbc (id BIGINT, part STRING); {inserts('db.jdbc', 3)}")
+    server.sql("CREATE TABLE db.grown (id BIGINT, part STRING)")
+    (driver,) = (fetch_jar(each) for each in ARTIFACTS if each.startswith("org.postgresql:"))
+    java = [require_tool("java"), "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", driver]
+    java += ["-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8", "-Duser.timezone=Europe/Paris"]
+    url = f"jdbc:postgresql://{HOST}:{server.pg_port}/icefold?socketTimeout=20"
+    done = subprocess.run(
+        [*java, Path(__file__).with_name("JdbcClient.java"), url, server.token, ENDLESS],
+        capture_output=True,
+        encoding="utf-8",
+        timeout=WAIT_SECONDS,
+    )
+    assert done.returncode == 0, done.stderr
+    seen = defaultdict(list)
+    for line in done.stdout.splitlines():
+        scenario, _, text = line.partition("\t")
+        seen[scenario].append(text)
+    return seen
+
+
+def test_jdbc_selects_and_optimizes(jdbc, warehouse):
+    assert jdbc["select"] == ["[0|a, 1|a, 2|a]"]
+    assert jdbc["optimize"] == ["3", str(warehouse.head("db.jdbc"))]
+    assert_optimized(warehouse, "db.jdbc")
+
+
+def test_jdbc_repeats_prepared_statements(jdbc, warehouse):
+    assert jdbc["prepared"] == [f"1 [{id}|it's {id}]" for id in range(1, 9)]
+    assert ids(warehouse, "db.grown") == list(range(1, 9))
+
+
+def test_jdbc_sends_every_type(jdbc):
+    assert jdbc["parameters"] == ["[1]"] * 8
+
+
+def test_jdbc_reads_every_type_as_text_and_then_binary(jdbc):
+    assert jdbc["types"] == [TYPED_IN_JAVA] * 8
+
+
+def test_jdbc_limits_rows_as_zeppelin_does(jdbc):
+    assert jdbc["zeppelin"] == [
+        "0 updated",
+        "0 updated",
+        "2 updated",
+        "1000 rows to id 999",
+        "1 rows to rewritten_data_files_count 2",
+        "1 rows to n 2502",
+    ]
+
+
+def test_jdbc_fetches_a_result_in_pieces(jdbc):
+    assert jdbc["cursor"] == [str(sum(range(20000))), "1400"]
+
+
+def test_jdbc_runs_each_write_once(jdbc, warehouse):
+    assert jdbc["writes"] == ["null", "0", "[1, 1, 1]", "2"]
+    assert ids(warehouse, "db.made") == [0]
+
+
+def test_jdbc_goes_on_after_errors_and_time_outs(jdbc):
+    assert jdbc["errors"] == ["[usable]"] * 3
+    assert jdbc["cancel"] == ["57014", "[usable]"]
+
+
+def test_jdbc_answers_a_connection_pool(jdbc):
+    assert jdbc["pool"] == ["true"] * 3
