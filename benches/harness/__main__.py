@@ -5,7 +5,17 @@ import sys
 
 from harness.report import Report
 from harness.settings import DEFAULT_RUNS, REPEAT_SECONDS, Settings
-from harness.suites import cluster, expiry, memory, planning, remote, rewrite, skipping
+from harness.suites import (
+    cluster,
+    expiry,
+    ingest,
+    memory,
+    planning,
+    remote,
+    rewrite,
+    serve,
+    skipping,
+)
 from harness.tools import TOOLS
 
 SUITES = {
@@ -16,6 +26,8 @@ SUITES = {
     "expiry": expiry,
     "remote": remote,
     "cluster": cluster,
+    "ingest": ingest,
+    "serve": serve,
 }
 DESCRIPTION = """\
 Benchmarks Icefold. Inputs are cached in target/bench-data, results go to benches/results.
