@@ -23,6 +23,7 @@ pub(super) struct SpillFile {
 #[derive(Debug, Clone)]
 pub(super) struct SpilledColumn {
     pub(super) bytes: Range<u64>,
+    is_compressed: bool,
     physical: Option<Physical>,
     shared: Option<Arc<SharedDictionary>>,
 }
@@ -42,23 +43,26 @@ impl SpillFile {
             Some(Column::Flat(flat)) => Some(flat.physical),
             _ => None,
         };
-        let compressed = lz4_flex::compress_prepend_size(&out);
+        let is_compressed = compresses_well(pieces, &out);
+        let stored = if is_compressed { lz4_flex::compress_prepend_size(&out) } else { out };
         let mut file = self.file.lock();
-        let written = file.seek(SeekFrom::End(0)).and_then(|start| file.write_all(&compressed).map(|()| start));
+        let written = file.seek(SeekFrom::End(0)).and_then(|start| file.write_all(&stored).map(|()| start));
         let start = written.map_err(|cause| failed(&self.folder, &cause))?;
-        Ok(SpilledColumn { bytes: start..start + compressed.len() as u64, physical, shared })
+        Ok(SpilledColumn { bytes: start..start + stored.len() as u64, is_compressed, physical, shared })
     }
 
     pub(super) fn read(&self, column: &SpilledColumn) -> Result<Vec<Column>> {
         let length = column.bytes.end - column.bytes.start;
-        let mut compressed = Vec::with_capacity(length as usize);
+        let mut bytes = Vec::with_capacity(length as usize);
         let mut file = self.file.lock();
         let read = file
             .seek(SeekFrom::Start(column.bytes.start))
-            .and_then(|_| Read::take(&mut *file, length).read_to_end(&mut compressed));
+            .and_then(|_| Read::take(&mut *file, length).read_to_end(&mut bytes));
         drop(file);
         read.map_err(|cause| failed(&self.folder, &cause))?;
-        let bytes = lz4_flex::decompress_size_prepended(&compressed).map_err(|_| damaged())?;
+        if column.is_compressed {
+            bytes = lz4_flex::decompress_size_prepended(&bytes).map_err(|_| damaged())?;
+        }
 
         let (mut rest, mut pieces) = (&bytes[..], Vec::new());
         while !rest.is_empty() {
@@ -66,6 +70,15 @@ impl SpillFile {
         }
         Ok(pieces)
     }
+}
+
+/// Dictionary codes in random order shrink little, and take LZ4 the longest. Long values may repeat further apart
+/// than a sample reaches, so only codes are judged by one.
+fn compresses_well(pieces: &[Column], bytes: &[u8]) -> bool {
+    const SAMPLE_BYTES: usize = 4096;
+    let are_codes = pieces.iter().all(|piece| matches!(piece, Column::Flat(flat) if flat.is_shared));
+    let sample = bytes.get(bytes.len() / 2..).and_then(|rest| rest.get(..SAMPLE_BYTES)).filter(|_| are_codes);
+    sample.is_none_or(|sample| lz4_flex::compress(sample).len() < SAMPLE_BYTES * 3 / 4)
 }
 
 fn failed(folder: &Path, cause: &dyn std::fmt::Display) -> Error {

@@ -5,10 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+
 use super::spill::{SpillFile, SpilledColumn};
 use super::{Chunk, Column, Limits, SharedDictionary};
 use crate::metrics::WriteMetrics;
-use crate::resources::{Budget, in_parallel};
+use crate::resources::{Budget, in_parallel, spawn};
 use crate::{Result, bail};
 
 /// What ordering takes for each row: its number, twice, and its position on the curve, twice.
@@ -167,14 +170,22 @@ impl Spool {
         columns: Range<usize>,
         mut visit: impl FnMut(usize, Chunk) -> Result<()> + Send,
     ) -> Result<()> {
-        let mut first_row = 0;
-        for piece in &self.pieces {
-            for chunk in piece.chunks(columns.clone()).await? {
-                first_row += chunk.rows;
-                visit(first_row - chunk.rows, chunk)?;
-            }
+        let (mut chunks, mut first_row) = (self.clone().into_chunks(columns), 0);
+        while let Some(chunk) = chunks.try_next().await? {
+            first_row += chunk.rows;
+            visit(first_row - chunk.rows, chunk)?;
         }
         Ok(())
+    }
+
+    /// Some columns of every chunk. The next piece comes off the disk while the caller works on this one.
+    pub(crate) fn into_chunks(self, columns: Range<usize>) -> BoxStream<'static, Result<Chunk>> {
+        let reads = stream::iter(self.pieces).map(move |piece| {
+            let (is_on_disk, columns) = (matches!(piece.place, Place::Disk { .. }), columns.clone());
+            let read = async move { piece.chunks(columns).await };
+            if is_on_disk { spawn(read).boxed() } else { read.boxed() }
+        });
+        reads.buffered(2).map_ok(|chunks| stream::iter(chunks).map(Ok)).try_flatten().boxed()
     }
 
     /// All rows as one chunk. The columns that have `limits` get a dictionary if one fits them.

@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, TryStreamExt};
 use icefold_curve::{Cutter, Points, Sizing};
 
 use super::cluster::Cells;
@@ -111,7 +111,7 @@ impl Cells {
     }
 
     /// Divides `spool` into pieces, in order, each with the file it belongs to.
-    async fn share_out(self: &Arc<Self>, mut spool: Spool, file: Option<usize>) -> Result<Vec<(Option<usize>, Spool)>> {
+    async fn share_out(self: &Arc<Self>, spool: Spool, file: Option<usize>) -> Result<Vec<(Option<usize>, Spool)>> {
         let (excess, rows) = (spool.excess(&self.writer.budget), spool.rows() as f64);
         let files = |bytes_per_row: f64| rows * bytes_per_row / self.writer.capacity();
         let guess = *self.bytes_per_row.lock();
@@ -129,7 +129,9 @@ impl Cells {
         let tree = division.divide(&points, file);
 
         let (mut pieces, mut first_row) = (self.writer.spools().sharing(&self.shared), 0);
-        while let Some(chunk) = spool.pop().await? {
+        let columns = 0..spool.width();
+        let mut chunks = spool.into_chunks(columns);
+        while let Some(chunk) = chunks.try_next().await? {
             let parts = self.route(&tree, &chunk, first_row)?;
             first_row += chunk.rows;
             for (piece, part) in chunk.scatter(parts).await? {
@@ -137,7 +139,6 @@ impl Cells {
             }
             pieces.make_room().await?;
         }
-        drop(spool);
         Ok(pieces.finish().await?.0.into_iter().map(|(piece, spool)| (division.pieces[piece], spool)).collect())
     }
 
