@@ -10,6 +10,7 @@ mod namespaces;
 mod query;
 mod set;
 mod spelling;
+mod time_literals;
 mod time_travel;
 pub(crate) mod types;
 

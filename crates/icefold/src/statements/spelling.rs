@@ -370,7 +370,7 @@ impl VisitorMut for Speller {
                     self.spell(first);
                 }
             }
-            _ => {}
+            other => super::time_literals::fit_to_column(other),
         }
         Flow::Continue(())
     }
