@@ -74,6 +74,11 @@ impl Catalogs {
         configured.cloned().chain(self.embedded.iter().map(|folder| folder.display().to_string())).collect()
     }
 
+    pub fn sqlite_files(&self) -> Vec<PathBuf> {
+        let uris = self.configured.values().filter_map(|own| own.get("uri"));
+        uris.filter_map(|uri| icefold_table::catalog::sqlite_file(uri)).map(PathBuf::from).collect()
+    }
+
     pub fn history(&self, flags: &Flags) -> PathBuf {
         flags.history.clone().unwrap_or_else(|| self.embedded.clone().unwrap_or_default().join("icefold-history.db"))
     }

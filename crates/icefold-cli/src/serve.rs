@@ -63,6 +63,7 @@ pub async fn run(flags: &Flags, serve: &Serve) -> Result<(), Failure> {
     let options = Options {
         catalogs: catalogs.names(),
         locations: [catalogs.warehouses(), serve.allow_location.clone()].concat(),
+        private_files: catalogs.sqlite_files().into_iter().chain(serve.tls_key.clone()).collect(),
         history: catalogs.history(flags),
         interval: serve.interval,
         window: serve.window.clone(),

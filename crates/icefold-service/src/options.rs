@@ -12,6 +12,8 @@ pub struct Options {
     pub catalogs: Vec<String>,
     /// The folders that statements and runs may touch.
     pub locations: Vec<String>,
+    /// Files that stay out of their reach wherever they are, as the history does.
+    pub private_files: Vec<PathBuf>,
     /// The history's SQLite file.
     pub history: PathBuf,
     /// How often every table is looked at.

@@ -49,9 +49,11 @@ impl Service {
             (true, true) => 0,
             (true, false) => options.memory_limit / 2,
         };
+        let around = Fence::around(&options.locations)?.hiding(&options.history)?;
+        let fence = options.private_files.iter().try_fold(around, |fence, file| fence.hiding(file))?;
         Ok(Arc::new(Self {
             base,
-            fence: Fence::around(&options.locations)?.hiding(&options.history)?,
+            fence,
             query_pool: Arc::new(GreedyMemoryPool::new(options.memory_limit - for_runs)),
             run_memory: for_runs / options.max_runs.max(1),
             has_ports,

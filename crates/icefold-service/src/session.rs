@@ -7,9 +7,11 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::context::SQLOptions;
+use datafusion::physical_plan::EmptyRecordBatchStream;
 use datafusion::prelude::{DataFrame, SessionContext};
 use futures::TryStreamExt;
 use icefold::{IcefoldContext, Listener, Report};
+use icefold_table::error;
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
@@ -37,6 +39,7 @@ struct Said {
     files_read: u64,
     files_skipped: u64,
     filters: Vec<Filter>,
+    committed: Option<i64>,
 }
 
 impl Listener for Heard {
@@ -45,7 +48,9 @@ impl Listener for Heard {
     }
 
     fn report(&self, report: &Report) {
-        let (report, mut said) = (report.as_json(), self.0.lock());
+        let mut said = self.0.lock();
+        said.committed = report.committed_snapshot_id().or(said.committed);
+        let report = report.as_json();
         if report["report-type"] == "scan-report" {
             said.files_read += report["metrics"]["result-data-files"]["value"].as_u64().unwrap_or(0);
             said.files_skipped += report["metrics"]["skipped-data-files"]["value"].as_u64().unwrap_or(0);
@@ -62,6 +67,7 @@ pub(crate) struct Running {
 
 /// Holds a statement's place, and enters it in the history however it ends.
 struct Record {
+    ctx: SessionContext,
     service: Arc<Service>,
     heard: Arc<Heard>,
     started: Instant,
@@ -79,32 +85,31 @@ impl Session {
         let _place = self.service.query_place()?;
         self.ctx.set_icefold_listener(Arc::new(Heard::default()));
         let options = SQLOptions::new().with_allow_ddl(false).with_allow_statements(false);
-        cancel.run_until_cancelled(self.frame(sql, options)).await.unwrap_or_else(|| Err(Failure::cancelled()))
+        cancel.run_until_cancelled(self.frame(sql, options, false)).await.unwrap_or_else(|| Err(Failure::cancelled()))
     }
 
     /// Starts a statement. CREATE, ALTER and DROP are done when this returns, and the rest when their rows are read.
-    pub(crate) async fn start(&self, sql: &str, cancel: &CancellationToken) -> Result<Running> {
+    pub(crate) async fn start(&self, sql: &str, is_read_only: bool, cancel: &CancellationToken) -> Result<Running> {
         let (service, place) = (self.service.clone(), Some(self.service.query_place()?));
         let query = Query::new(self.source, sql);
-        let mut record = Record { service, heard: Arc::default(), started: Instant::now(), query, place };
+        let mut record =
+            Record { ctx: self.ctx.clone(), service, heard: Arc::default(), started: Instant::now(), query, place };
         self.ctx.set_icefold_listener(record.heard.clone());
-        let start = async { Ok(self.frame(sql, SQLOptions::new()).await?.execute_stream().await?) };
+        let start = async { Ok(self.frame(sql, SQLOptions::new(), is_read_only).await?.execute_stream().await?) };
         match cancel.run_until_cancelled(start).await.unwrap_or_else(|| Err(Failure::cancelled())) {
             Ok(batches) => Ok(Running { batches, record }),
-            Err(failure) => {
-                record.end(Some(&failure)).await;
-                Err(failure)
-            }
+            Err(failure) => Err(record.fail(failure).await),
         }
     }
 
-    async fn frame(&self, sql: &str, options: SQLOptions) -> Result<DataFrame> {
-        if !self.service.options.is_read_only {
+    async fn frame(&self, sql: &str, options: SQLOptions, is_read_only: bool) -> Result<DataFrame> {
+        if !is_read_only && !self.service.options.is_read_only {
             return Ok(self.ctx.icefold_sql_with_options(sql, options).await?);
         }
         let planned = self.ctx.icefold_sql_with_options(sql, options.with_allow_ddl(false).with_allow_dml(false)).await;
         // DataFusion has no error of its own kind for a plan that its options forbid.
         planned.map_err(Failure::from).map_err(|failure| match failure.message.split_once(" not supported") {
+            Some(("DDL" | "DML", _)) if is_read_only => Failure::new(Kind::ReadOnly, "this transaction is read-only"),
             Some(("DDL" | "DML", _)) => Failure::read_only(),
             _ => failure,
         })
@@ -128,7 +133,12 @@ impl Running {
         };
         match &next {
             Ok(Some(batch)) => self.record.query.rows += batch.num_rows() as u64,
-            ended => self.record.end(ended.as_ref().err()).await,
+            Ok(None) => self.record.end(None).await,
+            Err(failure) => {
+                // It is dropping the stream that tells a writer to stop.
+                self.batches = Box::pin(EmptyRecordBatchStream::new(self.schema()));
+                return Err(self.record.fail(failure.clone()).await);
+            }
         }
         next
     }
@@ -157,6 +167,18 @@ impl Record {
         let (history, query, filters) =
             (self.service.history.clone(), query.clone(), std::mem::take(&mut said.filters));
         Some(self.service.tasks.spawn(async move { history.add_query(query, filters).await }))
+    }
+
+    /// A writer that is told to stop finishes a commit that is under way. Its client must not think that it may retry.
+    async fn fail(&mut self, mut failure: Failure) -> Failure {
+        if failure.is_cancelled() {
+            self.ctx.icefold_idle().await;
+            if let Some(id) = self.heard.0.lock().committed {
+                failure = error!(CommitUnknown, "cancelled, after snapshot {id} had been committed").into();
+            }
+        }
+        self.end(Some(&failure)).await;
+        failure
     }
 
     async fn end(&mut self, failure: Option<&Failure>) {

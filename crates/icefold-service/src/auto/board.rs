@@ -80,7 +80,7 @@ impl Board {
                 || !errors.is_empty()
                 || table.state.lock().is_running
         });
-        listed.iter().for_each(|table| table.state.lock().tried.clear());
+        listed.iter().for_each(|table| table.state.lock().end_round());
         let mut catalogs = self.catalogs.lock();
         let status = catalogs.entry(catalog.name.clone()).or_default();
         errors.iter().filter(|error| !status.errors.contains(error)).for_each(|error| log(error));

@@ -8,6 +8,7 @@ mod run;
 mod watched;
 mod window;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType::{Float64, Int64, Utf8};
@@ -26,7 +27,7 @@ pub(crate) use watched::{Summary, Watched, sql_name};
 pub use window::Window;
 
 use crate::Round;
-use crate::history::{Record, Run, to_batch};
+use crate::history::{Record, Run, State, to_batch};
 use crate::service::Service;
 
 const CHECKS_AT_ONCE: usize = 4;
@@ -57,6 +58,7 @@ pub(crate) fn watch(service: &Arc<Service>) -> Result<()> {
 /// One round, to the end of its work.
 pub(crate) async fn once(service: &Arc<Service>, is_dry_run: bool) -> Result<Round> {
     futures::future::join_all(catalogs(service)?.iter().map(|catalog| survey(service, catalog))).await;
+    let mut failed = BTreeSet::new();
     let rows = if is_dry_run {
         let tables = service.board.summaries();
         let asking = tables.iter().filter(|table| table.auto_optimize);
@@ -77,10 +79,12 @@ pub(crate) async fn once(service: &Arc<Service>, is_dry_run: bool) -> Result<Rou
             done.push(run?);
             fill(service, &mut runs);
         }
+        failed.extend(done.iter().filter(|run| run.state == State::Failed).map(|run| run.table_name.clone()));
         to_batch(Run::columns(), &done)?
     };
-    let failing = service.board.summaries().iter().filter(|table| table.error.is_some()).count();
-    Ok(Round { rows, failures: failing + service.board.status().errors.len() })
+    let failing = service.board.summaries().into_iter().filter(|table| table.error.is_some());
+    failed.extend(failing.map(|table| table.name));
+    Ok(Round { rows, failures: failed.len() + service.board.status().errors.len() })
 }
 
 pub(crate) fn is_in_window(service: &Service) -> bool {

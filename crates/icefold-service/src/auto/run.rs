@@ -143,6 +143,8 @@ fn complete(
         let failure = outcome.unwrap_or_else(|_| Err(error!(Internal, "internal error").into())).err();
         if let Some(failure) = failure.as_ref().filter(|failure| !failure.is_cancelled()) {
             live.add_note(&failure.message);
+        } else if failure.is_some() && live.now().snapshot_id.is_some() {
+            live.add_note("cancelled too late: its snapshot had been committed");
         }
         let run = Run { state: State::after(failure.as_ref()), progress: None, ..live.now() };
         if let Job::Due(due) = &job {

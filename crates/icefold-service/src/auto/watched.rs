@@ -1,10 +1,12 @@
 //! What is known of one table, and how that is kept up to date.
 
 use std::collections::{BTreeSet, HashMap};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
+use futures::FutureExt;
 use iceberg::spec::MAIN_BRANCH;
 use icefold::TableName;
 use icefold::hosting::Attached;
@@ -41,7 +43,7 @@ pub(super) struct State {
     assessed: Option<(Option<String>, Assessment)>,
     assess_after: Option<Instant>,
     clean_up: Vec<Due>,
-    /// What has been started in this round.
+    /// What has had its turn.
     pub(super) tried: BTreeSet<Work>,
     /// What was done to this version and changed nothing.
     pub(super) fruitless: BTreeSet<Work>,
@@ -102,6 +104,13 @@ impl State {
         due
     }
 
+    /// Work gets a second turn only when all has had a first, or a busy table would never be cleaned up.
+    pub(super) fn end_round(&mut self) {
+        if self.due().iter().all(|due| self.tried.contains(&due.work)) {
+            self.tried.clear();
+        }
+    }
+
     /// The table's best work, if it may start now. Nothing starts on the strength of a version that is known to be old.
     pub(super) fn next(&mut self) -> Option<(Waiting, Due, Table)> {
         let is_assessed = self.setback.as_ref().is_none_or(|setback| setback.cause == Cause::Running);
@@ -142,6 +151,10 @@ impl Watched {
 
     pub(super) fn fail(&self, cause: Cause, message: &str, interval: Duration) {
         let mut state = self.state.lock();
+        // Somebody who looks at a table while it waits must not make it wait longer.
+        if state.backs_off() == Some(cause) {
+            return;
+        }
         let failures = state.setback.as_ref().map_or(1, |setback| setback.failures.saturating_add(1));
         let retry_at = Utc::now() + queue::back_off(interval, failures);
         let properties = state.table.as_ref().map(|table| table.metadata().properties().clone());
@@ -155,6 +168,12 @@ impl Watched {
     /// Asks the catalog for the table's version, and reads its manifests if that has changed. With `is_wanted`
     /// somebody is looking, and nothing is put off.
     pub(crate) async fn check(&self, service: &Service, is_wanted: bool) {
+        if AssertUnwindSafe(self.look(service, is_wanted)).catch_unwind().await.is_err() {
+            self.fail(Cause::Loading, "internal error", service.options.interval);
+        }
+    }
+
+    async fn look(&self, service: &Service, is_wanted: bool) {
         let (_checking, interval) = (self.checking.lock().await, service.options.interval);
         let known = {
             let state = self.state.lock();
@@ -175,7 +194,12 @@ impl Watched {
         };
         if self.takes(&table, service.has_ports, is_wanted) {
             match self.assess(service, &table).await {
-                Ok(()) => drop(self.state.lock().setback.take_if(|setback| setback.cause != Cause::Running)),
+                Ok(()) => {
+                    let mut state = self.state.lock();
+                    // Somebody else may have done the work that failed here.
+                    let is_at_rest = state.due().is_empty();
+                    state.setback.take_if(|setback| setback.cause != Cause::Running || is_at_rest);
+                }
                 Err(error) => self.fail(Cause::Assessing, &error.to_string(), interval),
             }
         }

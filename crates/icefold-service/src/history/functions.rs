@@ -80,15 +80,11 @@ impl TableFunctionImpl for Function {
 }
 
 impl Call {
-    async fn rows(&self, session: &dyn Session) -> Result<icefold_table::Result<RecordBatch>> {
+    async fn rows(&self, session: &dyn Session, limit: usize) -> Result<icefold_table::Result<RecordBatch>> {
         let history = &self.function.history;
         Ok(match (self.function.kind, &self.table, session.as_any().downcast_ref::<SessionState>()) {
-            (Kind::Runs, ..) => {
-                history.runs(None, KEPT as usize).await.and_then(|runs| to_batch(Run::columns(), &runs))
-            }
-            (Kind::Queries, ..) => {
-                history.queries(KEPT as usize).await.and_then(|all| to_batch(Query::columns(), &all))
-            }
+            (Kind::Runs, ..) => history.runs(None, limit).await.and_then(|runs| to_batch(Run::columns(), &runs)),
+            (Kind::Queries, ..) => history.queries(limit).await.and_then(|all| to_batch(Query::columns(), &all)),
             (Kind::Keys, Some(name), Some(state)) => {
                 let (catalog, table) =
                     icefold::hosting::table(&SessionContext::new_with_state(state.clone()), name).await?;
@@ -122,7 +118,7 @@ impl TableProvider for Call {
         _filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let rows = self.rows(session).await?.map_err(external)?;
+        let rows = self.rows(session, limit.unwrap_or(usize::MAX).min(KEPT as usize)).await?.map_err(external)?;
         MemTable::try_new(self.schema(), vec![vec![rows]])?.scan(session, projection, &[], limit).await
     }
 }

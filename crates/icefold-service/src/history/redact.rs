@@ -1,38 +1,65 @@
 //! Keeps secrets, and bulk data, out of the history.
 
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use icefold_sql::IcefoldDialect;
 use icefold_table::is_secret;
 
 use super::Query;
 
-const MAX_CHARACTERS: usize = 10_000;
-const MASK: &str = "***";
+const MAX_CHARACTERS: usize = 4000;
+const MASK: &str = "'***'";
 
 pub(super) fn mask(query: &mut Query) {
-    let Ok(tokens) = icefold_sql::tokenize(&query.sql) else {
-        // Without tokens there is no telling where a value begins.
-        if is_secret(&query.sql) || has_credentials(&query.sql) {
-            query.sql = MASK.into();
-        }
-        return shorten(query);
-    };
-    let mut follows_secret_key = false;
-    for token in tokens {
-        let (text, is_quoted) = match &token.token {
-            Token::SingleQuotedString(text) | Token::DoubleQuotedString(text) => (text, true),
-            Token::EscapedStringLiteral(text) | Token::Number(text, _) => (text, true),
-            Token::DollarQuotedString(text) => (&text.value, true),
-            Token::Word(word) => (&word.value, word.quote_style.is_some()),
-            _ => continue,
-        };
-        let is_hidden = is_quoted && !text.is_empty() && (follows_secret_key || has_credentials(text));
-        for spelling in [text.replace('\'', "''"), text.clone()].iter().filter(|_| is_hidden) {
-            query.sql = query.sql.replace(spelling, MASK);
-            query.error = query.error.take().map(|error| error.replace(spelling, MASK));
-        }
-        follows_secret_key = !is_hidden && is_secret(text);
-    }
+    let (sql, mut hidden) = without_secrets(&query.sql);
+    query.sql = sql;
     shorten(query);
+    let repeats =
+        |error: &String| hidden.drain(..).any(|text| error.contains(&text) || error.contains(&text.replace("''", "'")));
+    if query.error.as_ref().is_some_and(repeats) {
+        query.error = Some("the message is left out, since it may repeat a secret".into());
+    }
+}
+
+/// The statement, and the texts that were taken out of it.
+fn without_secrets(sql: &str) -> (String, Vec<String>) {
+    let Ok(tokens) = Tokenizer::new(&IcefoldDialect, sql).with_unescape(false).tokenize() else {
+        // Without tokens there is no telling where a value begins.
+        return (if is_secret(sql) || has_credentials(sql) { MASK } else { sql }.into(), Vec::new());
+    };
+    let (mut kept, mut hidden, mut follows_secret_key) = (String::new(), Vec::new(), false);
+    let first = tokens.iter().find(|token| !matches!(token, Token::Whitespace(_)));
+    let is_setting = first.is_some_and(|first| first.to_string().eq_ignore_ascii_case("SET"));
+    for (at, token) in tokens.iter().enumerate() {
+        // A setting's value needs no quotes.
+        if is_setting && *token == Token::Eq && is_secret(&kept) {
+            hidden.extend(
+                tokens[at + 1..]
+                    .iter()
+                    .map(|token| unquoted(&token.to_string()).into())
+                    .filter(|text: &String| text.len() > 1),
+            );
+            return (format!("{kept}= {MASK}"), hidden);
+        }
+        let text = token.to_string();
+        let is_value = !matches!(token, Token::Whitespace(_))
+            && (matches!(token, Token::Number(..)) || text.ends_with(['\'', '"', '$']));
+        if is_value && !unquoted(&text).is_empty() && (follows_secret_key || has_credentials(&text)) {
+            hidden.push(unquoted(&text).into());
+            kept += MASK;
+            follows_secret_key = false;
+        } else {
+            if is_value || matches!(token, Token::Word(_)) {
+                follows_secret_key = is_secret(&text);
+            }
+            kept += &text;
+        }
+    }
+    (if hidden.is_empty() { sql.into() } else { kept }, hidden)
+}
+
+fn unquoted(literal: &str) -> &str {
+    let is_quote = |c: char| "'\"$".contains(c);
+    literal.split_once(is_quote).map_or(literal, |(_, rest)| rest.trim_matches(is_quote)).trim()
 }
 
 /// A URL with a password or a signature.
@@ -72,6 +99,19 @@ mod tests {
             masked("SELECT 'abfss://box@account/k', token FROM t"),
             "SELECT 'abfss://box@account/k', token FROM t"
         );
-        assert_eq!(masked("SET password = 'never closed"), "***");
+        assert_eq!(masked("SET password = 'never closed"), "'***'");
+        assert_eq!(masked("SET spark.s3a.secret.key = key-abc"), "SET spark.s3a.secret.key = '***'");
+        assert_eq!(
+            masked("f('token' = 'a', 'secret' = E'bab', password => N'c')"),
+            "f('token' = '***', 'secret' = '***', password => '***')"
+        );
+        assert_eq!(masked(&"token = '*' OR ".repeat(100)), "token = '***' OR ".repeat(100));
+    }
+
+    #[test]
+    fn an_error_that_repeats_a_secret_is_left_out() {
+        let mut query = Query { error: Some("it's is wrong".into()), ..Query::new("http", "f(token => 'it''s')") };
+        mask(&mut query);
+        assert!(!query.error.unwrap().contains("it's"));
     }
 }

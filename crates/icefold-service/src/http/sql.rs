@@ -60,7 +60,7 @@ pub(super) async fn run(State(service): Shared, body: Body) -> Result<(StatusCod
 
 /// A statement that writes gives rows only once it is done, so stopping early never cuts one short.
 async fn statement(session: &Session, sql: &str, room: &mut Room, cancel: &CancellationToken) -> Result<Value> {
-    let (mut running, mut rows, mut is_truncated) = (session.start(sql, cancel).await?, Vec::new(), false);
+    let (mut running, mut rows, mut is_truncated) = (session.start(sql, false, cancel).await?, Vec::new(), false);
     while !is_truncated && let Some(batch) = running.next(cancel).await? {
         is_truncated = !add_rows(&batch, &mut rows, room)?;
     }

@@ -5,16 +5,19 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::SERVER_VERSION;
 
 /// Drivers set these as they connect. Nothing here depends on them.
-const DRIVER_SETTINGS: [&str; 8] = [
-    "APPLICATION_NAME",
-    "EXTRA_FLOAT_DIGITS",
-    "CLIENT_MIN_MESSAGES",
-    "DATESTYLE",
-    "INTERVALSTYLE",
-    "CLIENT_ENCODING",
-    "CHARACTERISTICS",
-    "TRANSACTION",
-];
+const DRIVER_SETTINGS: [&str; 5] =
+    ["APPLICATION_NAME", "EXTRA_FLOAT_DIGITS", "CLIENT_MIN_MESSAGES", "DATESTYLE", "INTERVALSTYLE"];
+const TRANSACTION_WORDS: &str =
+    ", TRANSACTION WORK ISOLATION LEVEL SERIALIZABLE REPEATABLE READ COMMITTED UNCOMMITTED ONLY WRITE NOT DEFERRABLE";
+
+/// Whether a transaction is to be read-only, if that is said.
+pub(super) type Access = Option<bool>;
+
+/// `None` unless these are all modes of a transaction. What follows a missing semicolon must not be passed over.
+fn modes(words: &[&str]) -> Option<Access> {
+    let are_known = words.iter().all(|word| TRANSACTION_WORDS.split(' ').any(|known| known == *word));
+    are_known.then(|| words.iter().rfind(|word| ["ONLY", "WRITE"].contains(word)).map(|word| *word == "ONLY"))
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Command {
@@ -32,34 +35,44 @@ pub(super) enum Command {
     },
     /// One of PostgreSQL's settings, and a query that gives it.
     Show(String),
-    Begin,
+    Begin(Access),
+    SetTransaction(Access),
+    SetSession(Access),
     Commit,
     Rollback,
     /// A prepared statement, or all.
     Deallocate(Option<String>),
-    Ignored,
 }
 
 impl Command {
     pub(super) fn of(sql: &str) -> Self {
         // The statement's own parser reports what is wrong with it.
         let Ok(tokens) = icefold_sql::tokenize(sql) else { return Self::Rows { writes: false } };
-        let mut tokens =
-            tokens.iter().map(|token| &token.token).filter(|token| !matches!(token, Token::Whitespace(_))).peekable();
-        if tokens.peek().is_none() {
-            return Self::Empty;
-        }
-        let written = tokens.map_while(|token| if let Token::Word(word) = token { Some(&word.value) } else { None });
-        let written = Vec::from_iter(written.take(5));
-        let words = Vec::from_iter(written.iter().map(|word| word.to_uppercase()));
+        let tokens = tokens.iter().map(|token| &token.token).filter(|token| !matches!(token, Token::Whitespace(_)));
+        let tokens = Vec::from_iter(tokens.take(32));
+        let words = Vec::from_iter(tokens.iter().map(|token| token.to_string().to_uppercase()));
         let show = |name: &str, value: &str| Self::Show(format!("SELECT '{value}' AS {name}"));
         match Vec::from_iter(words.iter().map(String::as_str))[..] {
-            ["BEGIN", ..] | ["START", "TRANSACTION", ..] => Self::Begin,
-            ["COMMIT" | "END", ..] => Self::Commit,
+            [] => Self::Empty,
+            ["BEGIN", ref rest @ ..] | ["START", "TRANSACTION", ref rest @ ..] if let Some(access) = modes(rest) => {
+                Self::Begin(access)
+            }
+            ["SET", "TRANSACTION", ref rest @ ..] if let Some(access) = modes(rest) => Self::SetTransaction(access),
+            ["SET", "SESSION", "CHARACTERISTICS", "AS", ref rest @ ..] if let Some(access) = modes(rest) => {
+                Self::SetSession(access)
+            }
+            ["COMMIT" | "END"] | ["COMMIT" | "END", "WORK" | "TRANSACTION"] => Self::Commit,
             ["ROLLBACK" | "ABORT"] | ["ROLLBACK" | "ABORT", "WORK" | "TRANSACTION"] => Self::Rollback,
-            ["DEALLOCATE", .., "ALL"] => Self::Deallocate(None),
-            ["DEALLOCATE", .., _] => Self::Deallocate(written.last().map(|name| name.to_string())),
-            ["SET", "SESSION", name, ..] | ["SET", name, ..] if DRIVER_SETTINGS.contains(&name) => Self::Ignored,
+            ["DEALLOCATE", "ALL"] | ["DEALLOCATE", "PREPARE", "ALL"] => Self::Deallocate(None),
+            ["DEALLOCATE", _] | ["DEALLOCATE", "PREPARE", _] if let Some(Token::Word(name)) = tokens.last() => {
+                Self::Deallocate(Some(name.value.clone()))
+            }
+            ["SET", name, "=" | "TO", _] | ["SET", name, "=" | "TO", _, ",", _] if DRIVER_SETTINGS.contains(&name) => {
+                Self::SetSession(None)
+            }
+            ["SET", "CLIENT_ENCODING", "=" | "TO", "UTF8" | "'UTF8'" | "'UTF-8'" | "'UNICODE'"] => {
+                Self::SetSession(None)
+            }
             ["SHOW", "TRANSACTION", "ISOLATION", "LEVEL"] | ["SHOW", "TRANSACTION_ISOLATION"] => {
                 show("transaction_isolation", "read committed")
             }

@@ -15,8 +15,8 @@ use tokio_util::sync::CancellationToken;
 use super::Interrupt;
 use super::command::Command;
 use super::extended::Prepared;
-use super::rows::{Columns, Rows};
-use super::wire::{Wire, describe};
+use super::rows::{Columns, Described, Rows};
+use super::wire::{IDLE_TIMEOUT, Wire, describe};
 use crate::failure::{Failure, Result};
 use crate::service::Service;
 use crate::session::{MAX_REQUEST_BYTES, Running, Session, too_large};
@@ -26,9 +26,16 @@ pub(super) struct Connection {
     pub(super) session: Session,
     pub(super) prepared: HashMap<String, Arc<Prepared>>,
     pub(super) portals: HashMap<String, Portal>,
-    /// Between BEGIN and its end: whether anything has been written.
-    transaction: Option<bool>,
+    transaction: Option<Transaction>,
+    /// Outside a transaction, and as each begins.
+    is_read_only: bool,
     pub(super) cancel: CancellationToken,
+}
+
+/// What is between BEGIN and its end.
+struct Transaction {
+    is_read_only: bool,
+    has_written: bool,
 }
 
 /// A statement with its values, and how far it has come.
@@ -38,6 +45,7 @@ pub(super) struct Portal {
     formats: Vec<i16>,
     cursor: Option<Cursor>,
     is_done: bool,
+    described: Described,
 }
 
 struct Cursor {
@@ -47,21 +55,29 @@ struct Cursor {
 }
 
 impl Portal {
-    pub(super) fn new(sql: String, formats: Vec<i16>) -> Self {
-        Self { command: Command::of(&sql), sql, formats, cursor: None, is_done: false }
+    pub(super) fn new(sql: String, formats: Vec<i16>, described: Described) -> Self {
+        Self { command: Command::of(&sql), sql, formats, cursor: None, is_done: false, described }
     }
 }
 
 impl Connection {
     pub(super) fn new(service: &Arc<Service>, wire: Wire) -> Result<Self> {
-        let (prepared, portals, transaction, cancel) = Default::default();
-        Ok(Self { wire, session: Session::new(service, "postgres")?, prepared, portals, transaction, cancel })
+        let (prepared, portals, transaction, is_read_only, cancel) = Default::default();
+        Ok(Self {
+            wire,
+            session: Session::new(service, "postgres")?,
+            prepared,
+            portals,
+            transaction,
+            is_read_only,
+            cancel,
+        })
     }
 
     pub(super) async fn run(mut self, stopping: &CancellationToken, interrupt: &Interrupt) -> Option<()> {
         let (mut skips_to_sync, mut ends_turn) = (false, true);
         loop {
-            let request = stopping.run_until_cancelled(self.wire.receive()).await??;
+            let request = stopping.run_until_cancelled(self.next_request()).await??;
             // A cancel request holds for all of one turn, and one that came between turns is forgotten.
             if ends_turn {
                 self.cancel = stopping.child_token();
@@ -92,6 +108,22 @@ impl Connection {
         }
     }
 
+    async fn next_request(&mut self) -> Option<Request> {
+        match tokio::time::timeout(IDLE_TIMEOUT, self.wire.receive()).await {
+            Ok(request) => request,
+            Err(_) => {
+                self.close_portals().await;
+                self.wire.receive().await
+            }
+        }
+    }
+
+    async fn start(&mut self, sql: &str, writes: bool) -> Result<Running> {
+        let is_read_only = self.transaction.as_ref().map_or(self.is_read_only, |open| open.is_read_only);
+        self.wire.finishes_for_leaver = writes;
+        self.wire.while_connected(self.session.start(sql, is_read_only, &self.cancel)).await
+    }
+
     async fn ready(&mut self) -> Result<()> {
         let mut status = TransactionStatus::Transaction;
         if self.transaction.is_none() {
@@ -118,7 +150,7 @@ impl Connection {
             self.wire.send(Answer::EmptyQueryResponse(EmptyQueryResponse::new())).await?;
         }
         for piece in pieces {
-            let mut portal = Portal::new(piece.text.into(), Vec::new());
+            let mut portal = Portal::new(piece.text.into(), Vec::new(), Described::default());
             let run = async {
                 if portal.command.query(&portal.sql).is_some() {
                     self.describe_portal(&mut portal).await?;
@@ -139,7 +171,7 @@ impl Connection {
     /// Starts a statement that has rows, unless that has been done.
     async fn open<'a>(&mut self, portal: &'a mut Portal) -> Result<Option<&'a mut Cursor>> {
         if let Some(query) = portal.command.query(&portal.sql).filter(|_| portal.cursor.is_none() && !portal.is_done) {
-            let running = self.wire.while_connected(self.session.start(query, &self.cancel)).await?;
+            let running = self.start(query, portal.command.writes()).await?;
             portal.cursor =
                 Some(Cursor { columns: Columns::new(&running.schema(), &portal.formats)?, running, rows: None });
         }
@@ -147,7 +179,8 @@ impl Connection {
     }
 
     pub(super) async fn describe_portal(&mut self, portal: &mut Portal) -> Result<()> {
-        let description = self.open(portal).await?.map(|cursor| cursor.columns.describe());
+        let described = portal.described.clone();
+        let description = self.open(portal).await?.map(|cursor| cursor.columns.describe(&described));
         self.wire.send(description.map_or(Answer::NoData(NoData::new()), Answer::RowDescription)).await
     }
 
@@ -155,8 +188,12 @@ impl Connection {
         let tag = match portal.command.clone() {
             Command::Empty => return self.wire.send(Answer::EmptyQueryResponse(EmptyQueryResponse::new())).await,
             Command::Rows { .. } | Command::Show(_) => {
+                let described = portal.described.clone();
                 let sent = match self.open(portal).await? {
-                    Some(cursor) => self.send_rows(cursor, max_rows).await?,
+                    Some(cursor) => {
+                        cursor.columns.check_against(&described)?;
+                        self.send_rows(cursor, max_rows).await?
+                    }
                     None => Some(0),
                 };
                 let Some(sent) = sent else {
@@ -167,16 +204,25 @@ impl Connection {
             _ if portal.is_done => bail!(Invalid, "this portal has been run already; bind the statement again"),
             Command::Count(tag) => format!("{tag} {}", self.run_for_count(&portal.sql).await?),
             Command::Done { tag, .. } => self.run_for_count(&portal.sql).await.map(|_| tag)?,
-            Command::Begin => {
-                self.transaction.get_or_insert(false);
+            Command::Begin(access) => {
+                let is_read_only = access.unwrap_or(self.is_read_only);
+                self.transaction.get_or_insert(Transaction { is_read_only, has_written: false });
                 "BEGIN".into()
+            }
+            Command::SetTransaction(access) => {
+                self.transaction.iter_mut().for_each(|open| open.is_read_only = access.unwrap_or(open.is_read_only));
+                "SET".into()
+            }
+            Command::SetSession(access) => {
+                self.is_read_only = access.unwrap_or(self.is_read_only);
+                "SET".into()
             }
             Command::Commit => {
                 self.transaction = None;
                 "COMMIT".into()
             }
             Command::Rollback => {
-                if self.transaction.take() == Some(true) {
+                if self.transaction.take().is_some_and(|open| open.has_written) {
                     let warning = "nothing was undone: every statement commits by itself; rollback_to_snapshot takes a table back";
                     self.wire.notify("WARNING", warning.into()).await?;
                 }
@@ -186,10 +232,9 @@ impl Connection {
                 self.prepared.retain(|own, _| name.as_ref().is_some_and(|name| name != own));
                 if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" }.into()
             }
-            Command::Ignored => "SET".into(),
         };
         (portal.cursor, portal.is_done) = (None, true);
-        self.transaction = self.transaction.map(|has_written| has_written || portal.command.writes());
+        self.transaction.iter_mut().for_each(|open| open.has_written |= portal.command.writes());
         self.wire.send(Answer::CommandComplete(CommandComplete::new(tag))).await
     }
 
@@ -217,7 +262,7 @@ impl Connection {
     }
 
     async fn run_for_count(&mut self, sql: &str) -> Result<i64> {
-        let (mut running, mut count) = (self.wire.while_connected(self.session.start(sql, &self.cancel)).await?, 0);
+        let (mut running, mut count) = (self.start(sql, true).await?, 0);
         while let Some(batch) = self.next_batch(&mut running).await? {
             if let Some(counts) = batch.columns().first().filter(|counts| counts.data_type().is_integer()) {
                 let counts = arrow::compute::cast(counts, &DataType::Int64).map_err(Failure::from)?;

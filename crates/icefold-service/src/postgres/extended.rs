@@ -13,7 +13,7 @@ use pgwire::messages::extendedquery::{
 use super::command::Command;
 use super::connection::{Connection, Portal};
 use super::parameters::{self, Template};
-use super::rows::{self, Columns};
+use super::rows::{self, Columns, Described};
 use crate::failure::{Failure, Kind, Result};
 use crate::session::{MAX_REQUEST_BYTES, too_large};
 
@@ -25,6 +25,7 @@ pub(super) struct Prepared {
     template: Template,
     /// By parameter. `None` where the client leaves it to the server.
     types: Vec<Option<Type>>,
+    described: Described,
 }
 
 fn check_room(open: usize) -> Result<()> {
@@ -47,7 +48,7 @@ impl Connection {
         let name = parse.name.unwrap_or_default();
         self.prepared.remove(&name);
         check_room(self.prepared.len())?;
-        self.prepared.insert(name, Arc::new(Prepared { template, types }));
+        self.prepared.insert(name, Arc::new(Prepared { template, types, described: Described::default() }));
         self.wire.send(Answer::ParseComplete(ParseComplete::new())).await
     }
 
@@ -83,7 +84,7 @@ impl Connection {
         let name = bind.portal_name.unwrap_or_default();
         self.close_portal(&name).await;
         check_room(self.portals.len())?;
-        self.portals.insert(name, Portal::new(sql, bind.result_column_format_codes));
+        self.portals.insert(name, Portal::new(sql, bind.result_column_format_codes, statement.described.clone()));
         self.wire.send(Answer::BindComplete(BindComplete::new())).await
     }
 
@@ -99,7 +100,7 @@ impl Connection {
     }
 
     async fn describe_statement(&mut self, name: String) -> Result<()> {
-        let Prepared { template, mut types } = Prepared::clone(&*self.statement(&name)?);
+        let Prepared { template, mut types, described } = Prepared::clone(&*self.statement(&name)?);
         let command = Command::of(&template.sql);
         let is_plannable = matches!(command, Command::Rows { writes: false } | Command::Count(_));
         if is_plannable
@@ -116,12 +117,12 @@ impl Connection {
         let columns = match command.query(&example) {
             Some(query) => {
                 let frame = self.session.plan(query, &self.cancel).await?;
-                Answer::RowDescription(Columns::new(frame.schema().as_arrow(), &[])?.describe())
+                Answer::RowDescription(Columns::new(frame.schema().as_arrow(), &[])?.describe(&described))
             }
             None => Answer::NoData(NoData::new()),
         };
         let oids = types.iter().map(|kind| kind.as_ref().unwrap_or(&Type::TEXT).oid()).collect();
-        self.prepared.insert(name, Arc::new(Prepared { template, types }));
+        self.prepared.insert(name, Arc::new(Prepared { template, types, described }));
         self.wire.send(Answer::ParameterDescription(ParameterDescription::new(oids))).await?;
         self.wire.send(columns).await
     }

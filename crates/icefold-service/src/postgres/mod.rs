@@ -12,6 +12,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use parking_lot::Mutex;
 use pgwire::api::auth::sasl::SASLAuthStartupHandler;
 use pgwire::api::auth::sasl::scram::{SCRAM_ITERATIONS, ScramAuth, gen_salted_password};
@@ -19,7 +20,6 @@ use pgwire::api::auth::{AuthSource, DefaultServerParameterProvider, LoginInfo, P
 use pgwire::api::{ClientInfo, PgWireConnectionState};
 use pgwire::error::{ErrorInfo, PgWireResult};
 use pgwire::messages::PgWireFrontendMessage;
-use pgwire::messages::startup::SecretKey;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -40,7 +40,7 @@ struct Port {
     tls: Option<TlsAcceptor>,
     password: Arc<Salted>,
     /// By the keys that cancel requests carry.
-    connections: Mutex<HashMap<(i32, SecretKey), Weak<Interrupt>>>,
+    connections: Mutex<HashMap<(i32, Bytes), Weak<Interrupt>>>,
 }
 
 /// The token, which is every user's password.
@@ -74,7 +74,8 @@ impl Port {
         {
             let mut connections = self.connections.lock();
             connections.retain(|_, other| other.strong_count() > 0);
-            connections.insert(wire.socket.pid_and_secret_key(), Arc::downgrade(&interrupt));
+            let (pid, key) = wire.socket.pid_and_secret_key();
+            connections.insert((pid, key.to_bytes()), Arc::downgrade(&interrupt));
         }
         Connection::new(&self.service, wire).ok()?.run(&self.service.stopping, &interrupt).await
     }
@@ -93,7 +94,12 @@ impl Port {
         while !matches!(wire.socket.state(), PgWireConnectionState::ReadyForQuery) {
             let refused = match wire.receive().await? {
                 PgWireFrontendMessage::CancelRequest(request) => {
-                    self.connections.lock().get(&(request.pid, request.secret_key))?.upgrade()?.lock().cancel();
+                    self.connections
+                        .lock()
+                        .get(&(request.pid, request.secret_key.to_bytes()))?
+                        .upgrade()?
+                        .lock()
+                        .cancel();
                     return None;
                 }
                 _ if self.tls.is_some() && !wire.socket.is_secure() => {

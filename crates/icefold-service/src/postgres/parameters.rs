@@ -112,7 +112,7 @@ fn from_text(text: &str, kind: &str) -> Option<String> {
         },
         "bytea" => format!("X'{}'", text.strip_prefix("\\x").filter(|hex| hex.bytes().all(|c| c.is_ascii_hexdigit()))?),
         "date" => format!("DATE {}", quote_text(text.split(' ').next()?)),
-        "time" => format!("TIME {}", quote_text(text)),
+        "time" => format!("arrow_cast({}, 'Time64(Microsecond)')", quote_text(text)),
         "timestamp" => format!("arrow_cast({}, 'Timestamp(Microsecond, None)')", quote_text(text)),
         "timestamptz" => format!("arrow_cast({}, 'Timestamp(Microsecond, Some(\"+00:00\"))')", quote_text(text)),
         "interval" => format!("INTERVAL {}", quote_text(text)),

@@ -4,10 +4,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
-use arrow::json::writer::{EncoderOptions, make_encoder};
+use arrow::error::ArrowError;
+use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use icefold_table::schema::UTC;
 use icefold_table::{bail, error};
 use pgwire::api::Type;
@@ -17,6 +18,9 @@ use pgwire::messages::data::{DataRow, RowDescription};
 use crate::failure::Result;
 
 pub(super) struct Columns(Arc<Vec<FieldInfo>>);
+
+/// The names and types that a client was last told a statement has.
+pub(super) type Described = Arc<parking_lot::Mutex<Option<Vec<(String, Type)>>>>;
 
 /// The rows of one batch.
 pub(super) struct Rows {
@@ -63,7 +67,22 @@ impl Columns {
         Ok(Self(Arc::new(schema.fields().iter().enumerate().map(info).collect::<Result<_>>()?)))
     }
 
-    pub(super) fn describe(&self) -> RowDescription {
+    /// A column without an alias is named after its expression, in which the parameters' values change.
+    fn outline(&self) -> Vec<(String, Type)> {
+        let name = |info: &FieldInfo| if info.name().contains('(') { String::new() } else { info.name().into() };
+        self.0.iter().map(|info| (name(info), info.datatype().clone())).collect()
+    }
+
+    /// Drivers keep a description, and would misread the rows of a table that has been altered since.
+    pub(super) fn check_against(&self, described: &Described) -> Result<()> {
+        if described.lock().as_ref().is_some_and(|known| *known != self.outline()) {
+            bail!(Unsupported, "cached plan must not change result type; prepare the statement again");
+        }
+        Ok(())
+    }
+
+    pub(super) fn describe(&self, described: &Described) -> RowDescription {
+        *described.lock() = Some(self.outline());
         RowDescription::new(self.0.iter().map(Into::into).collect())
     }
 
@@ -93,6 +112,11 @@ fn column(values: &ArrayRef, info: &FieldInfo) -> Result<Column> {
                 _ => texts.clone().into(),
             }));
         }
+        kind if kind.is_floating() && info.format() == FieldFormat::Text => {
+            let texts = cast(values, &DataType::Utf8)?;
+            return Ok(Column::Encoded(texts.as_string::<i32>().iter().map(|text| text.map(float_text)).collect()));
+        }
+        DataType::Int8 => DataType::Int16,
         // The text form of an offset has only whole hours.
         DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Microsecond, zone.as_ref().map(|_| UTC.into())),
         DataType::FixedSizeBinary(_) => DataType::Binary,
@@ -103,7 +127,7 @@ fn column(values: &ArrayRef, info: &FieldInfo) -> Result<Column> {
 }
 
 fn json(values: &ArrayRef) -> Result<Column> {
-    let options = EncoderOptions::default().with_explicit_nulls(true);
+    let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(EveryFloat));
     // A JSON object has no place for keys that are not text.
     let values = cast(values, &with_text_keys(values.data_type()))?;
     let field = Arc::new(Field::new("", values.data_type().clone(), true));
@@ -113,6 +137,42 @@ fn json(values: &ArrayRef) -> Result<Column> {
         (!encoder.is_null(row)).then(|| encoder.encode(row, &mut text)).map(|()| text)
     });
     Ok(Column::Encoded(encoded.collect()))
+}
+
+fn float_text(arrows: &str) -> &str {
+    match arrows {
+        "inf" => "Infinity",
+        "-inf" => "-Infinity",
+        number => number.strip_suffix(".0").unwrap_or(number),
+    }
+}
+
+/// JSON has no NaN or infinity. Arrow would write null for them, and PostgreSQL writes strings.
+#[derive(Debug)]
+struct EveryFloat;
+
+struct Floats(StringArray);
+
+impl EncoderFactory for EveryFloat {
+    fn make_default_encoder<'a>(
+        &self,
+        _field: &'a FieldRef,
+        values: &'a dyn Array,
+        _options: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let texts = values.data_type().is_floating().then(|| cast(values, &DataType::Utf8)).transpose()?;
+        Ok(texts
+            .map(|texts| NullableEncoder::new(Box::new(Floats(texts.as_string().clone())), values.nulls().cloned())))
+    }
+}
+
+impl Encoder for Floats {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        match self.0.value(row) {
+            text @ ("NaN" | "inf" | "-inf") => out.extend(format!("\"{}\"", float_text(text)).bytes()),
+            number => out.extend(number.bytes()),
+        }
+    }
 }
 
 fn with_text_keys(kind: &DataType) -> DataType {

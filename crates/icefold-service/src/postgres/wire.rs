@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::task::Poll;
+use std::time::Duration;
 
 use futures::{SinkExt, StreamExt};
 use icefold_table::{ErrorKind, error};
@@ -17,17 +18,22 @@ use crate::session::{MAX_REQUEST_BYTES, too_large};
 const MAX_BUFFERED_BYTES: usize = 16 * MAX_REQUEST_BYTES;
 const MAX_READ_AHEAD: usize = 8;
 
+/// For this long a client may leave a statement's rows unread, and so keep its place from others.
+pub(super) const IDLE_TIMEOUT: Duration = Duration::from_mins(5);
+
 type Socket = Framed<MaybeTls, PgWireMessageServerCodec<()>>;
 
 pub(super) struct Wire {
     pub(super) socket: Socket,
+    /// Whether the statement goes on once the client has said goodbye. One that writes does, as in PostgreSQL.
+    pub(super) finishes_for_leaver: bool,
     /// What came while a statement was running.
     ahead: VecDeque<PgWireFrontendMessage>,
 }
 
 impl Wire {
     pub(super) fn new(socket: Socket) -> Self {
-        Self { socket, ahead: VecDeque::new() }
+        Self { socket, finishes_for_leaver: false, ahead: VecDeque::new() }
     }
 
     /// `None` once the client has gone, or has sent what is no message.
@@ -55,9 +61,12 @@ impl Wire {
     /// Does `work`, and drops it if the client goes away meanwhile.
     pub(super) async fn while_connected<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let gone = async {
-            while self.ahead.len() < MAX_READ_AHEAD
-                && !matches!(self.ahead.back(), Some(PgWireFrontendMessage::Terminate(_)))
-            {
+            while self.ahead.len() < MAX_READ_AHEAD {
+                match self.ahead.back() {
+                    Some(PgWireFrontendMessage::Terminate(_)) if self.finishes_for_leaver => break,
+                    Some(PgWireFrontendMessage::Terminate(_)) => return,
+                    _ => {}
+                }
                 let Some(message) = self.read().await else { return };
                 self.ahead.push_back(message);
             }
@@ -68,11 +77,11 @@ impl Wire {
 
     /// Buffers a message. It waits while the client is behind, which is what holds a large result back.
     pub(super) async fn send(&mut self, message: PgWireBackendMessage) -> Result<()> {
-        Ok(self.socket.feed(message).await.map_err(|cause| error!(Cancelled, "cannot answer: {cause}"))?)
+        in_time(self.socket.feed(message)).await
     }
 
     pub(super) async fn flush(&mut self) -> Result<()> {
-        Ok(self.socket.flush().await.map_err(|cause| error!(Cancelled, "cannot answer: {cause}"))?)
+        in_time(self.socket.flush()).await
     }
 
     pub(super) async fn notify(&mut self, severity: &str, message: String) -> Result<()> {
@@ -85,6 +94,11 @@ impl Wire {
         self.send(PgWireBackendMessage::ErrorResponse(error.into())).await.ok();
         self.socket.close().await.ok();
     }
+}
+
+async fn in_time(write: impl Future<Output = std::io::Result<()>>) -> Result<()> {
+    let written = tokio::time::timeout(IDLE_TIMEOUT, write).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    Ok(written.map_err(|cause| error!(Cancelled, "cannot answer: {cause}"))?)
 }
 
 /// A failure with its SQLSTATE.

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use iceberg::{TableRequirement, TableUpdate};
-pub use open::open;
+pub use open::{open, sqlite_file};
 use parking_lot::Mutex;
 pub use sql::SqlCatalog;
 

@@ -21,15 +21,12 @@ pub fn open(name: &str, properties: &HashMap<String, String>) -> Result<Arc<dyn 
         "thrift" => "hive",
         _ => "sql",
     });
-    let file = uri.strip_prefix("jdbc:sqlite:").or_else(|| Some(uri.split_once(":///")?.1)).unwrap_or_default();
-    // What follows is settings for the driver.
-    let file = file.split_once('?').map_or(file, |parts| parts.0);
     let opened: Result<Arc<dyn Catalog>> = match (kind, scheme.as_str()) {
         ("rest", _) => RestCatalog::new(name, config.clone()).map(|catalog| Arc::new(catalog) as _),
         ("sql" | "jdbc", "postgresql" | "postgres") => {
             SqlCatalog::postgres(name, uri, &config).map(|c| Arc::new(c) as _)
         }
-        ("sql" | "jdbc", "sqlite") if !["", ":memory:"].contains(&file) => {
+        ("sql" | "jdbc", "sqlite") if let Some(file) = sqlite_file(uri) => {
             SqlCatalog::sqlite(name, file.as_ref(), warehouse).map(|catalog| Arc::new(catalog) as _)
         }
         ("sql" | "jdbc", "mysql" | "mariadb" | "oracle" | "mssql" | "sqlserver") => {
@@ -48,4 +45,11 @@ pub fn open(name: &str, properties: &HashMap<String, String>) -> Result<Arc<dyn 
         _ => bail!(Unsupported, "catalog {name} is a {kind} catalog, and only rest and sql catalogs are supported"),
     };
     opened.map_err(|cause| cause.context(format_args!("catalog {name}")))
+}
+
+/// The file that a SQLite catalog's uri names, in the spelling of SQLAlchemy or of JDBC.
+pub fn sqlite_file(uri: &str) -> Option<&str> {
+    let file = uri.strip_prefix("jdbc:sqlite:").or_else(|| Some(uri.split_once(":///")?.1))?;
+    // What follows is settings for the driver.
+    file.split('?').next().filter(|file| !["", ":memory:"].contains(file))
 }

@@ -13,6 +13,7 @@ use iceberg::spec::Snapshot;
 use crate::manifest::{DataFile, Entry, ManifestFile, Stats};
 use crate::predicate::{Predicate, Summary};
 use crate::resources::run_all;
+use crate::storage::Storage;
 use crate::{Result, Table, bail};
 
 /// How many manifests are fetched and decoded at once.
@@ -82,6 +83,11 @@ impl ScanTask {
             bail!(Unsupported, "{} has more than {} rows, which is not supported", self.file().path, u32::MAX);
         }
         Ok(())
+    }
+
+    /// Refuses a file, or one of its delete files, that `storage` may not touch. An executor would read it regardless.
+    pub fn check_allowed(&self, storage: &Storage) -> Result<()> {
+        self.deletes.iter().chain([&self.entry]).try_for_each(|entry| storage.check_allowed(&entry.file.path))
     }
 
     /// The file in parts of about `bytes` each, as far as its row groups allow.

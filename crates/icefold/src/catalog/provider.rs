@@ -20,11 +20,11 @@ use icefold_table::predicate::Predicate;
 use icefold_table::read::{Reader, default_values};
 use icefold_table::schema::{ColumnPath, Form, Strings};
 use icefold_table::storage::Storage;
-use icefold_table::{Table, Value, bail};
+use icefold_table::{Table, Value, bail, error};
 
 use super::Version;
 use crate::Report;
-use crate::error::Result;
+use crate::error::{Result, external};
 use crate::exec::{InsertSink, ScanExec, statistics};
 use crate::filter::{Translator, to_json};
 use crate::session::Extension;
@@ -118,6 +118,9 @@ impl IcebergProvider {
         let (predicate, snapshot) = (Predicate::All(parts), self.version.snapshot(table)?);
         let plan = table.plan_scan(snapshot.map(Arc::as_ref), &predicate, described).await?;
         plan.tasks.iter().try_for_each(|task| task.check_readable())?;
+        if Extension::in_config(state.config()).cluster().is_some() {
+            plan.tasks.iter().try_for_each(|task| task.check_allowed(table.storage()))?;
+        }
         if let Some(snapshot) = snapshot {
             let report =
                 || Report::scan(table, snapshot.snapshot_id(), to_json(&predicate, table), reader.fields(), &plan);
@@ -210,5 +213,17 @@ impl TableProvider for IcebergProvider {
         operation: InsertOp,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
         Ok(Arc::new(self.plan_insert(state, input, operation)?))
+    }
+
+    async fn update(
+        &self,
+        _state: &dyn Session,
+        _assignments: Vec<(String, Expr)>,
+        _filters: Vec<Expr>,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        Err(external(error!(
+            Unsupported,
+            "UPDATE is not supported; use INSERT OVERWRITE, or CALL system.apply_changes"
+        )))
     }
 }

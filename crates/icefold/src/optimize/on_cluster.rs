@@ -163,6 +163,7 @@ impl Spread {
         group: &Group,
         files: &NewFiles,
     ) -> Result<(Vec<DataFile>, u64)> {
+        group.tasks.iter().try_for_each(|task| task.check_allowed(job.table.storage()))?;
         let (target, is_large) = (job.settings.rules.target_file_size, Self::is_large(job, group));
         let mut ratio = 1.0;
         if is_large {

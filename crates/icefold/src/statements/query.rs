@@ -31,6 +31,9 @@ pub(super) async fn run(scope: &Scope<'_>, sql: &str, options: SQLOptions) -> Re
         Statement::Explain(explain) => (&*explain.statement, Some(explain)),
         other => (other, None),
     };
+    if matches!(inner, Statement::Statement(inner) if matches!(**inner, ast::Statement::Merge(_))) {
+        bail!(Unsupported, "MERGE is not supported; use INSERT OVERWRITE, or CALL system.apply_changes");
+    }
     if let Statement::Statement(inner) = inner
         && let ast::Statement::Delete(delete) = &**inner
         && let Some(frame) = delete::run(scope, delete).await?
@@ -43,6 +46,12 @@ pub(super) async fn run(scope: &Scope<'_>, sql: &str, options: SQLOptions) -> Re
     }
     let (plan, _) = plan(scope, statement).await?;
     options.verify_plan(&plan)?;
+    // It would be held outside the memory limit, and be gone with the connection.
+    if matches!(plan, LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(_)))
+        && Extension::in_config(scope.state.config()).is_fenced
+    {
+        bail!(Denied, "a table in memory is not allowed over the network; write CREATE TABLE name AS SELECT ...");
+    }
     if let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(external)) = &plan
         && !scope.ctx.table_exist(external.name.clone())?
         && let Some(provider) = sources::external_table(&scope.state, external).await?
