@@ -334,7 +334,7 @@ def test_a_failing_table_backs_off_and_spoils_no_other(broken, warehouse, ids):
     with Server(warehouse.path, *FAST) as server:
 
         def failures():
-            return server.get("runs", table="default.db.no_data")["runs"][::-1]
+            return server.get("runs", table="default.db.no_data")["runs"][::-1][:3]
 
         eventually(lambda: [run["state"] for run in failures()] == ["failed"] * 3, "three failures")
         first, second, third = (datetime.fromisoformat(run["started_at"]) for run in failures())

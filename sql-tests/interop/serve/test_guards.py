@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from harness import Icefold, Warehouse, age, files_under, pairs, stray
+from harness import BINARY, Icefold, Warehouse, age, files_under, pairs, stray
 from remote.certificates import Certificates
+from remote.cluster import start_cluster
 from remote.process import HOST, SECRET
 from serve.clients import ENDLESS, command, connect, endless, inserts, once, psql
 from serve.server import ANY_PORTS, TOKEN, Server, eventually
@@ -313,7 +314,6 @@ WRITES = [
     "VACUUM db.t RETAIN 0 HOURS",
     "CREATE TABLE db.new (id INT)",
     "CREATE TABLE db.new AS SELECT 1 AS id",
-    "SELECT 1 AS id INTO db.new",
     "DROP TABLE db.t",
     "DROP TABLE db.t PURGE",
     "CREATE NAMESPACE new",
@@ -491,6 +491,40 @@ def test_the_databases_in_the_warehouse_are_off_limits(name, server, warehouse):
         server.error(f"CALL system.register_table('db.new', '{path}')", 403)
 
 
+def test_a_configured_catalog_and_the_tls_key_are_off_limits(tmp_path):
+    keys, database = Certificates(tmp_path), tmp_path / "other.sqlite"
+    flags = ["--tls-cert", keys.server, "--tls-key", keys.server_key]
+    flags += ["--conf", f"uri=sqlite:///{database}", "--conf", f"warehouse={tmp_path}"]
+    with Server(None, *flags, authority=keys.authority) as server:
+        server.sql("CREATE TABLE t (id INT)")
+        read = "SELECT * FROM read_csv('{}', header => false)"
+        assert server.sql(read.format(keys.server))
+        for file in (keys.server_key, database):
+            assert file.exists()
+            assert OUTSIDE in server.error(read.format(file), 403)
+
+
+def test_a_cluster_is_sent_no_file_outside(warehouse, icefold, outside, tmp_path, untouched):
+    imported, diverted = warehouse.new_name(), warehouse.new_name()
+    icefold.sql(
+        f"CALL system.migrate('{imported}', '{outside}/hive');"
+        f"CREATE TABLE {diverted} AS SELECT 1 AS id;"
+        f"ALTER TABLE {diverted} SET TBLPROPERTIES ('write.data.path' = '{outside}/diverted')"
+    )
+    with (
+        start_cluster(BINARY, tmp_path, executors=1) as cluster,
+        Server(warehouse.path, "--scheduler", cluster.address, "--interval", "1h") as server,
+    ):
+        assert server.sql("SELECT max(id) AS id FROM db.t") == [{"id": 1}]
+        for sql in (
+            f"SELECT * FROM {imported}",
+            f"SELECT * FROM read_parquet('{outside}/hive')",
+            f"OPTIMIZE {imported} FULL ZORDER BY id",
+            f"OPTIMIZE {diverted} FULL ZORDER BY id",
+        ):
+            assert OUTSIDE in server.error(sql, 403), sql
+
+
 def test_an_allowed_location_is_reached(server, root, warehouse):
     name, allowed = warehouse.new_name(), root / "allowed"
     server.sql(f"CREATE TABLE {name} LOCATION '{allowed}/t' AS SELECT * FROM '{allowed}/rows.csv'")
@@ -509,6 +543,7 @@ def test_an_allowed_location_is_reached(server, root, warehouse):
         "CREATE EXTERNAL TABLE e STORED AS CSV LOCATION '{outside}/rows.csv'",
         "CREATE EXTERNAL TABLE e (id BIGINT) STORED AS PARQUET LOCATION '{outside}/hive/'",
         "CREATE UNBOUNDED EXTERNAL TABLE e (a TEXT) STORED AS CSV LOCATION '{outside}/rows.csv'",
+        "SELECT 1 AS id INTO in_memory",
         "PREPARE p AS INSERT INTO db.t VALUES (9, 'a')",
         "SET datafusion.runtime.temp_directory = '{outside}/spill'",
         "SET DataFusion.Runtime.temp_directory TO '{outside}/spill'",
@@ -732,6 +767,11 @@ def test_statements_at_once_are_limited_over_both_ports(server):
         server.post("cancel", id="second")
         assert second.getresponse().status == 409
         assert third.execute("SELECT 1").fetchall() == [(1,)]
+
+
+def test_the_history_keeps_the_start_of_a_long_statement(server):
+    server.sql(padded(5000))
+    assert server.get("queries", limit=1)["queries"][0]["sql"] == padded(4000) + " ..."
 
 
 def test_prepared_statements_are_limited(server):

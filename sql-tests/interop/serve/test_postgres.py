@@ -2,6 +2,7 @@
 
 import math
 import os
+import select
 import socket
 import struct
 import subprocess
@@ -246,6 +247,40 @@ def test_a_prepared_query_sees_later_commits(connection, table):
         connection.execute(f"INSERT INTO {table} VALUES (%s, %s)", [count, "a"], prepare=True)
 
 
+def test_a_prepared_query_fails_if_its_columns_have_changed(connection, table):
+    raw = connection.pgconn
+    raw.prepare(b"all", f"SELECT * FROM {table}".encode())
+    raw.describe_prepared(b"all")
+    connection.execute(f"ALTER TABLE {table} ADD COLUMN extra INT")
+
+    # libpq asks for the columns at each run, where JDBC goes by what it was told before.
+    def message(kind, body):
+        return kind + (len(body) + 4).to_bytes(4) + body
+
+    with socket.socket(fileno=os.dup(connection.fileno())) as same:
+        bind, execute = message(b"B", b"\0all\0" + bytes(6)), message(b"E", bytes(5))
+        same.sendall(bind + execute + message(b"S", b""))
+        answer = b""
+        while not answer.endswith(message(b"Z", b"I")):
+            assert select.select([same], [], [], WAIT_SECONDS)[0]
+            answer += same.recv(1000)
+    assert b"C0A000\0" in answer
+    assert raw.exec_prepared(b"all", []).nfields == 3
+
+
+def test_a_read_only_transaction_refuses_writes(server, warehouse, table):
+    with connect(server, autocommit=False) as connection:
+        connection.read_only = True
+        assert connection.execute(f"SELECT count(*) FROM {table}").fetchall() == [(3,)]
+        for sql in (inserts(table, 1, 3), f"OPTIMIZE {table} FULL", f"DROP TABLE {table}"):
+            with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
+                connection.execute(sql)
+        connection.rollback()
+        connection.read_only = False
+        connection.execute(inserts(table, 1, 4))
+    assert ids(warehouse, table) == [0, 1, 2, 4]
+
+
 def test_results_stream_and_have_no_row_limit(connection):
     assert connection.execute("SELECT * FROM range(30000)").rowcount == 30000
     raw = connection.pgconn
@@ -325,12 +360,14 @@ def test_cancel(prepare, server, connection):
     assert (query["source"], query["state"]) == ("postgres", "cancelled")
 
 
-def test_a_query_ends_when_its_connection_breaks(server):
+@pytest.mark.parametrize("abruptly", [False, True], ids=["with a goodbye", "abruptly"])
+def test_a_query_ends_when_its_client_leaves(abruptly, server):
     with connect(server) as connection:
         connection.pgconn.send_query(ENDLESS.encode())
         eventually(lambda: server.metrics()["icefold_queries_running"], "the query")
-        with socket.socket(fileno=os.dup(connection.fileno())) as same:
-            same.shutdown(socket.SHUT_RDWR)
+        if abruptly:
+            with socket.socket(fileno=os.dup(connection.fileno())) as same:
+                same.shutdown(socket.SHUT_RDWR)
         connection.close()
     eventually(lambda: not server.metrics()["icefold_queries_running"], "the query's end")
 

@@ -8,7 +8,7 @@ from pyiceberg.catalog.rest import RestCatalog
 
 from remote.certificates import Certificates
 from remote.clients import Lake
-from remote.faults import load_table
+from remote.faults import commit, load_table
 from remote.minio import BUCKET, start_minio
 from remote.postgres import start_postgres
 from remote.process import HOST, SECRET
@@ -87,6 +87,25 @@ def test_an_unchanged_table_costs_one_call_a_round(server, lake, front, store):
     # The catalog's namespaces, those within db, and the tables of db.
     assert len(one_round) - loads.total() <= 3, one_round
     assert store.log[reads:] == []
+
+
+def test_a_cancel_during_the_commit_names_the_snapshot(server, lake, front):
+    def cancel_first(request, forward):
+        if commit(request):
+            assert server.post("cancel", id="late") == {"cancelled": True}
+        return forward(request)
+
+    name = lake.create(DATA.select(["id"]))
+    front.layers.append(cancel_first)
+    try:
+        body = {"sql": f"INSERT INTO {name} VALUES (-1)", "id": "late"}
+        reply = server.request("POST", "/api/v1/sql", body)
+    finally:
+        front.layers.clear()
+    assert str(lake.head(name)) in reply.error(500)
+    assert reply.json()["error"]["kind"] == "commit-unknown"
+    assert len(lake.rows(name)) == len(DATA) + 1
+    lake.catalog.drop_table(name)
 
 
 @pytest.mark.parametrize(
