@@ -7,6 +7,7 @@ mod footer;
 mod plain;
 mod prune;
 mod row_group;
+mod sieve;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -78,7 +79,7 @@ impl Reader {
         })
     }
 
-    /// Skips row groups and pages that cannot match. Other rows that do not match are still returned.
+    /// Skips row groups, pages and some rows that cannot match. Other rows that do not match are still returned.
     pub fn with_predicate(self, predicate: Predicate) -> Self {
         Self { predicate, ..self }
     }

@@ -17,7 +17,7 @@ use super::coded::CodedColumn;
 use super::conform::{Part, Planner, Recipe};
 use super::file_schema::{self, FileField};
 use super::prune::Selected;
-use super::{OpenFile, Positions, Reader, plain};
+use super::{OpenFile, Positions, Reader, plain, sieve};
 use crate::manifest::Entry;
 use crate::schema::{LAST_UPDATED_SEQUENCE_NUMBER, ROW_ID, Strings, flatten, with_one_nan};
 use crate::storage::Ranges;
@@ -29,7 +29,7 @@ pub(super) struct FilePlan {
     pub(super) file: OpenFile,
     pub(super) stored: Vec<FileField>,
     entry: Arc<Entry>,
-    columns: Vec<Part>,
+    pub(super) columns: Vec<Part>,
     /// For each Parquet column that is read, the type it is wanted in.
     pub(super) wanted: Vec<Option<DataType>>,
 }
@@ -56,7 +56,7 @@ impl FilePlan {
         Ok(Self { reader, file, stored, entry, columns, wanted })
     }
 
-    fn arrow_reader(
+    pub(super) fn arrow_reader(
         &self,
         data: Ranges,
         wanted: &[Option<DataType>],
@@ -127,11 +127,12 @@ pub(super) struct RowGroupReader {
 }
 
 impl RowGroupReader {
-    pub(super) async fn open(plan: &FilePlan, selected: Selected) -> Result<Self> {
+    pub(super) async fn open(plan: &FilePlan, mut selected: Selected) -> Result<Self> {
         let (reader, group) = (&plan.reader, plan.file.metadata.row_group(selected.row_group));
         let rows = group.num_rows() as usize;
         let chunks = || group.columns().iter().zip(&plan.wanted).filter(|pair| pair.1.is_some()).map(|pair| pair.0);
         let data = plan.file.source.fetch(&chunks().map(OpenFile::bytes_of).collect::<Vec<_>>()).await?;
+        selected.rows = sieve::rows(plan, &data, &selected)?.or(selected.rows);
 
         let keeps_codes = reader.form.strings == Strings::Coded && selected.rows.is_none();
         let (mut coded, mut arrow_leaves) = (Vec::new(), vec![None; plan.wanted.len()]);

@@ -155,3 +155,28 @@ async fn every_level_skips() {
         assert_eq!(plan.metrics().unwrap().sum_by_name(metric).unwrap().as_usize(), expected, "{condition}: {metric}");
     }
 }
+
+#[tokio::test]
+async fn an_equality_finds_the_same_few_rows_as_a_plain_filter() {
+    let properties = "'write.parquet.row-group-limit' = 5000, 'write.parquet.page-row-limit' = 300, 'write.delete.mode' = 'merge-on-read'";
+    let columns = "(id BIGINT, k INT, s STRING, page INT, list ARRAY<BIGINT>, text STRING)";
+    let lake = Lake::new(&format!("{columns} TBLPROPERTIES ({properties})"), 2).await;
+    let rows = "SELECT value AS id, nullif(value * 7919 % 701, 5) AS k, 's' || (value * 31 % 997) AS s, value / 900 % 3 AS page, \
+                make_array(value, -value) AS list, md5(CAST(value AS STRING)) AS text FROM range(12000)";
+    lake.sql(&format!("CREATE TABLE plain AS {rows} WHERE value % 7 <> 0")).await;
+    lake.sql(&format!("INSERT INTO t {rows}")).await;
+    lake.sql("DELETE FROM t WHERE id % 7 = 0").await;
+    let (mut rng, mut found) = (StdRng::seed_from_u64(0), 0);
+    for _ in 0..10 {
+        let (a, b) = (rng.random_range(0..720), rng.random_range(0..12));
+        for condition in
+            [format!("k = {a}"), format!("s = 's{a}' AND page = 1"), format!("k IN ({a}, {b}, 701, 702) AND id > 4000")]
+        {
+            let query = |table| format!("SELECT id - list[2] + ascii(text) FROM {table} WHERE {condition}");
+            let expected = lake.numbers(&query("plain")).await;
+            assert_eq!(lake.numbers(&query("t")).await, expected, "{condition}");
+            found += expected.len();
+        }
+    }
+    assert!(found > 100);
+}
