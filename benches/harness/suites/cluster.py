@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
+from unittest.mock import patch
 
 from harness import files, icefold, pruning
 from harness.data import metadata_only, ssb
@@ -19,7 +20,7 @@ from harness.dataset import Dataset, Recipe
 from harness.process import CaseError, Measurement
 from harness.report import TIME_COLUMNS, Record, Report, repeat
 from harness.settings import MB, Settings
-from remote.cluster import Cluster, start_cluster
+from remote.cluster import MEMBER, Cluster, start_cluster
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ def _cluster(settings: Settings, setup: Setup) -> Iterator[Cluster]:
     settings.temp.mkdir(parents=True, exist_ok=True)
     flags = ("--memory-limit", f"{setup.limit_mb}M") if setup.limit_mb else ()
     with (
+        # The measured client inherits this process's environment.
+        patch.dict(os.environ, MEMBER),
         tempfile.TemporaryDirectory(dir=settings.temp) as home,
         start_cluster(icefold.binary(), Path(home), executors=0) as cluster,
     ):

@@ -21,7 +21,7 @@ from file_checks import assert_entries_describe_files
 from harness import BINARY, Icefold, files_under, local
 from remote import faults
 from remote.clients import Lake
-from remote.cluster import eventually, start_cluster
+from remote.cluster import MEMBER, eventually, start_cluster
 from remote.equality_deletes import delete_by_equality
 from remote.faults import Fault
 from remote.gateway import Vendor
@@ -72,7 +72,20 @@ def own_cluster(tmp_path):
 def client(warehouse, scheduler):
     icefold = Icefold(warehouse.path)
     icefold.command += ["--scheduler", scheduler]
+    icefold.environment |= MEMBER
     return icefold
+
+
+@pytest.fixture
+def connect(connect):
+    """Its commands have the cluster's secret."""
+
+    def member(conf, *flags):
+        icefold = connect(conf, *flags)
+        icefold.environment |= MEMBER
+        return icefold
+
+    return member
 
 
 @pytest.fixture

@@ -1,10 +1,13 @@
 import java.math.BigDecimal;
 import java.sql.Connection;
+import java.sql.Date;
 import java.sql.DriverManager;
 import java.sql.PreparedStatement;
 import java.sql.ResultSet;
 import java.sql.SQLException;
 import java.sql.Statement;
+import java.sql.Time;
+import java.sql.Timestamp;
 import java.sql.Types;
 import java.time.LocalDate;
 import java.time.LocalDateTime;
@@ -37,18 +40,28 @@ public class JdbcClient {
     play("optimize", JdbcClient::optimize);
     play("prepared", JdbcClient::prepared);
     play("parameters", JdbcClient::parameters);
+    play("clock", JdbcClient::clock);
+    play("decimal", JdbcClient::decimal);
     play("types", JdbcClient::types);
     play("zeppelin", JdbcClient::zeppelin);
     play("cursor", JdbcClient::cursor);
     play("writes", JdbcClient::writes);
     play("errors", JdbcClient::errors);
+    play("aborted", JdbcClient::aborted);
+    play("batch", JdbcClient::batch);
+    play("schema", "&currentSchema=db", JdbcClient::schema);
     play("cancel", JdbcClient::cancel);
     play("pool", JdbcClient::pool);
   }
 
   static void play(String name, Scenario steps) {
+    play(name, "", steps);
+  }
+
+  static void play(String name, String urlSettings, Scenario steps) {
     scenario = name;
-    try (Connection connection = DriverManager.getConnection(arguments[0], "me", arguments[1])) {
+    String url = arguments[0] + urlSettings;
+    try (Connection connection = DriverManager.getConnection(url, "me", arguments[1])) {
       steps.run(connection);
     } catch (Exception failure) {
       say(failure);
@@ -133,6 +146,37 @@ public class JdbcClient {
     }
   }
 
+  /** The driver sends these as text of no type, with the offset of the JVM's zone at its end. */
+  static void clock(Connection connection) throws SQLException {
+    PreparedStatement insert =
+        connection.prepareStatement("INSERT INTO db.clock VALUES (?, ?, ?, ?)");
+    PreparedStatement select =
+        connection.prepareStatement(
+            "SELECT count(*) FROM db.clock WHERE ts = ? AND tz = ? AND day = ? AND t = ?");
+    for (int month = 1; month <= REPEATS; month++) {
+      LocalDateTime ten = LocalDateTime.of(2024, month, 1, 10, 0);
+      for (PreparedStatement each : List.of(insert, select)) {
+        each.setTimestamp(1, Timestamp.valueOf(ten));
+        each.setTimestamp(2, Timestamp.valueOf(ten));
+        each.setDate(3, Date.valueOf(ten.toLocalDate()));
+        each.setTime(4, Time.valueOf(ten.toLocalTime()));
+      }
+      say(insert.executeUpdate() + " " + rows(select.executeQuery()));
+    }
+    PreparedStatement delete =
+        connection.prepareStatement("DELETE FROM db.clock WHERE ts BETWEEN ? AND ?");
+    delete.setTimestamp(1, Timestamp.valueOf("2024-08-01 09:30:00"));
+    delete.setTimestamp(2, Timestamp.valueOf("2024-08-01 10:30:00"));
+    say(delete.executeUpdate());
+    query(connection, "SELECT count(*) FROM db.clock WHERE tz = '2024-01-01 10:00:00'");
+  }
+
+  static void decimal(Connection connection) throws SQLException {
+    PreparedStatement select = connection.prepareStatement("SELECT ? AS n");
+    select.setBigDecimal(1, new BigDecimal("1.2345678901234567891E-7"));
+    say(rows(select.executeQuery()));
+  }
+
   static void types(Connection connection) throws SQLException {
     PreparedStatement select = connection.prepareStatement("SELECT * FROM db.typed ORDER BY id");
     for (int round = 0; round < REPEATS; round++) {
@@ -204,6 +248,43 @@ public class JdbcClient {
         query(connection, "SELECT 'usable'");
       }
     }
+  }
+
+  /** Says the SQLSTATE that `steps` fail with. */
+  static void attempt(Connection connection, Scenario steps) {
+    try {
+      steps.run(connection);
+      say("ok");
+    } catch (Exception failure) {
+      say(failure instanceof SQLException refusal ? refusal.getSQLState() : failure);
+    }
+  }
+
+  static void aborted(Connection connection) throws SQLException {
+    connection.setAutoCommit(false);
+    Statement statement = connection.createStatement();
+    try {
+      statement.execute("SELECT * FROM db.missing");
+    } catch (SQLException failure) {
+      attempt(connection, same -> statement.execute("DELETE FROM db.kept"));
+    }
+    attempt(connection, Connection::rollback);
+    statement.execute("INSERT INTO db.kept VALUES (2)");
+    attempt(connection, Connection::rollback);
+    query(connection, "SELECT id FROM db.kept ORDER BY id");
+  }
+
+  static void batch(Connection connection) throws SQLException {
+    PreparedStatement insert = connection.prepareStatement("INSERT INTO db.batch VALUES (6 / ?)");
+    for (long divisor : new long[] {6, 3, 0, 2}) {
+      insert.setLong(1, divisor);
+      insert.addBatch();
+    }
+    insert.executeBatch();
+  }
+
+  static void schema(Connection connection) throws SQLException {
+    query(connection, "SELECT count(*) FROM jdbc");
   }
 
   static void cancel(Connection connection) throws SQLException {

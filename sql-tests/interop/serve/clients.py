@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
+import hmac
 import json
 import os
+import secrets
 import shutil
+import socket
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -54,6 +59,50 @@ def endless(
         raise
     results = iter(raw.get_result, None)
     assert [each.error_field(DiagnosticField.SQLSTATE) for each in results] == [b"57014"]
+
+
+def first_error(server: Server, settings: Mapping[str, str], sql: str) -> dict[str, str]:
+    """Sign in with `settings` as start-up parameters, which libpq cannot send, and run `sql`.
+
+    Return the first error's fields by their letters, or nothing.
+    """
+    with (
+        socket.create_connection((HOST, server.pg_port), WAIT_SECONDS) as client,
+        client.makefile("rb") as answers,
+    ):
+
+        def send(kind: bytes, body: bytes) -> None:
+            client.sendall(kind + (len(body) + 4).to_bytes(4) + body)
+
+        pairs = {"user": "me", "database": "postgres", **settings}.items()
+        send(b"", b"\0\3\0\0" + "".join(f"{k}\0{v}\0" for k, v in pairs).encode() + b"\0")
+        hello, has_asked = f"n=,r={secrets.token_hex(12)}", False
+        while kind := answers.read(1):
+            body = answers.read(int.from_bytes(answers.read(4)) - 4)
+            if kind == b"E":
+                return {field[0]: field[1:] for field in body.decode().split("\0") if field}
+            if kind == b"R" and int.from_bytes(body[:4]) == 10:
+                first = f"n,,{hello}".encode()
+                send(b"p", b"SCRAM-SHA-256\0" + len(first).to_bytes(4) + first)
+            elif kind == b"R" and int.from_bytes(body[:4]) == 11:
+                send(b"p", _scram_proof(server.token, hello, body[4:].decode()))
+            elif kind == b"Z" and has_asked:
+                return {}
+            elif kind == b"Z":
+                send(b"Q", sql.encode() + b"\0")
+                has_asked = True
+    raise ConnectionError("the server closed the connection without an error")
+
+
+def _scram_proof(password: str, hello: str, challenge: str) -> bytes:
+    """Return the client's last message of SCRAM-SHA-256."""
+    nonce, salt, rounds = (part[2:] for part in challenge.split(","))
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), base64.b64decode(salt), int(rounds))
+    key, last = hmac.digest(salted, b"Client Key", "sha256"), f"c=biws,r={nonce}"
+    said = f"{hello},{challenge},{last}".encode()
+    signature = hmac.digest(hashlib.sha256(key).digest(), said, "sha256")
+    proof = bytes(a ^ b for a, b in zip(key, signature, strict=True))
+    return f"{last},p=".encode() + base64.b64encode(proof)
 
 
 def psql(server: Server, *arguments: str, **variables: str) -> subprocess.CompletedProcess[str]:

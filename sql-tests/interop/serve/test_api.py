@@ -2,6 +2,7 @@
 
 import json
 import re
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import pairwise
@@ -10,7 +11,7 @@ import pytest
 
 from harness import Icefold, Warehouse, pairs
 from samples import points
-from serve.clients import ENDLESS, inserts
+from serve.clients import ENDLESS, connect, inserts
 from serve.server import Server, eventually
 
 DATA = points(4000)
@@ -243,6 +244,75 @@ def test_a_query_ends_when_its_client_leaves(server):
         connection.request("POST", "/api/v1/sql", json.dumps({"sql": ENDLESS}), server.headers())
         eventually(lambda: running(server), "the query")
     eventually(lambda: not running(server), "the query's end")
+
+
+def recall_of(server, start):
+    """The `recall` of the newest statement that begins with `start`."""
+
+    def find():
+        return [each for each in server.get("queries")["queries"] if each["sql"].startswith(start)]
+
+    return eventually(find, "the history")[0]["recall"]
+
+
+def test_a_recalled_statement_keeps_its_session(server):
+    session = ["USE db", "SET TIME ZONE 'Asia/Tokyo'", "CREATE VIEW gone AS SELECT 1 AS id"]
+    session += ["DROP VIEW gone", "CREATE VIEW few AS SELECT id FROM crumbs WHERE id < 2"]
+    query = "SELECT count(*) AS few FROM few"
+    server.sql("; ".join(["SELECT 'first'", *session[:2], "SELECT 'between'", *session[2:], query]))
+    assert recall_of(server, "SELECT 'first'") == "SELECT 'first'"
+    recall = recall_of(server, query)
+    assert recall == ";\n".join([*session, query])
+    assert server.sql(recall) == [{"few": 2}]
+
+    server.sql("SELECT 'another session'")
+    assert recall_of(server, "SELECT 'another") == "SELECT 'another session'"
+
+
+def test_a_recalled_statement_keeps_its_connections_settings(server):
+    with connect(server, options="-c search_path=db") as connection:
+        assert connection.pgconn.exec_(b"SET TIME ZONE 'Nowhere'").error_message
+        connection.execute("SELECT max(id) AS below FROM crumbs WHERE id < %s", [2])
+    assert server.sql(recall_of(server, "SELECT max(id) AS below")) == [{"below": 1}]
+
+
+def test_a_comment_at_the_end_of_a_setting_swallows_nothing(server):
+    server.sql("USE db -- the lake\n; SELECT count(*) AS commented FROM crumbs")
+    assert server.sql(recall_of(server, "SELECT count(*) AS commented")) == [{"commented": 4}]
+
+
+@pytest.mark.parametrize(
+    ("kind", "rest"),
+    [
+        ("masked", "FROM (SELECT 'BTC' AS token) WHERE token <> 'ETH'"),
+        ("shortened", f"WHERE '{'x' * 4000}' <> ''"),
+    ],
+    ids=["masked", "shortened"],
+)
+def test_altered_text_is_not_recalled(kind, rest, server):
+    server.sql(f"SELECT 1 AS {kind} {rest}; SELECT 2 AS after_{kind}")
+    assert recall_of(server, f"SELECT 1 AS {kind}") is None
+    assert recall_of(server, f"SELECT 2 AS after_{kind}") == f"SELECT 2 AS after_{kind}"
+
+    server.sql(f"CREATE VIEW {kind} AS SELECT 1 AS n {rest}; SELECT * FROM {kind}")
+    assert recall_of(server, f"SELECT * FROM {kind}") is None
+
+
+def test_an_older_history_is_kept_and_not_recalled(tmp_path):
+    file = tmp_path / "icefold-history.db"
+    with Server(tmp_path) as server:
+        server.sql("SELECT 'old'")
+    with closing(sqlite3.connect(file)) as history:
+        history.executescript("DROP TABLE recalls")
+
+    with Server(tmp_path) as server:
+        server.sql("SELECT 'new'")
+        assert recall_of(server, "SELECT 'old'") is None
+        assert recall_of(server, "SELECT 'new'") == "SELECT 'new'"
+    with closing(sqlite3.connect(file)) as history:
+        assert history.execute("PRAGMA user_version").fetchall() == [(1,)]
+        recalled = history.execute("SELECT sql, script FROM queries JOIN recalls ON id = query_id")
+        assert recalled.fetchall() == [("SELECT 'new'", "SELECT 'new'")]
 
 
 def test_metrics(server):

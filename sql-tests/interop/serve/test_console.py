@@ -179,3 +179,58 @@ def test_a_read_only_console_shows_markup_as_text(browser, tmp_path):
 
         run(page, f"DELETE FROM `{table}`")
         shows(page.get_by_role("alert"), "read-only")
+
+
+def test_only_what_would_run_the_same_is_recalled(browser, tmp_path):
+    Icefold(tmp_path / "warehouse").sql(
+        """CREATE NAMESPACE db;
+        CREATE TABLE coins AS SELECT 'default' AS token;
+        CREATE TABLE db.coins AS SELECT 'ETH' AS token UNION ALL SELECT 'BTC'"""
+    )
+    with Server(tmp_path / "warehouse") as server, console(browser, server, refusals=[]) as page:
+        server.sql("USE db; DELETE FROM coins WHERE token <> 'ETH'; SELECT * FROM coins")
+        server.sql("SELECT 'long' --".ljust(5000, "x"))
+        sign_in(page, server.token)
+        go_to(page, "SQL")
+        recent, editor = panel(page, "Recent queries"), page.get_by_role("textbox", name="SQL")
+
+        expect(recent.locator(".recall-off")).to_contain_text(["SELECT 'long'", "token <> '***'"])
+        expect(recent.get_by_role("button")).to_have_text(["SELECT * FROM coins", "USE db"])
+        recent.get_by_text("token <> '***'").click()
+        expect(editor).to_have_value("")
+
+        recent.locator("button.recall").first.click()
+        expect(editor).to_have_value("USE db;\nSELECT * FROM coins")
+        page.get_by_role("button", name="Run", exact=True).click()
+        expect(page.get_by_role("region", name="Result").locator("td")).to_have_text(["ETH"])
+
+
+def test_a_double_click_runs_once(browser, tmp_path):
+    Icefold(tmp_path / "warehouse").sql("CREATE TABLE t (id INT)")
+    with Server(tmp_path / "warehouse") as server, console(browser, server, refusals=[]) as page:
+        sign_in(page, server.token)
+        go_to(page, "SQL")
+        # The page's clock stands still, so each run ends before the next click however slow it is.
+        page.clock.install(time=0)
+        page.clock.pause_at(3600)
+        button = page.get_by_role("button", name="Run", exact=True)
+        editor = page.get_by_role("textbox", name="SQL")
+
+        def ids_after_it():
+            expect(button).to_be_enabled()
+            return [row["id"] for row in server.sql("SELECT id FROM t ORDER BY id")]
+
+        editor.fill("INSERT INTO t VALUES (1)")
+        button.click()
+        assert ids_after_it() == [1]
+        page.mouse.down(click_count=2)
+        page.mouse.up(click_count=2)
+        assert ids_after_it() == [1]
+        editor.press("Control+Enter")
+        assert ids_after_it() == [1]
+
+        page.clock.run_for(600)
+        button.click()
+        assert ids_after_it() == [1, 1]
+        run(page, "INSERT INTO t VALUES (2)")
+        assert ids_after_it() == [1, 1, 2]

@@ -15,8 +15,8 @@ import pytest
 
 from harness import BINARY, Icefold, Warehouse, age, files_under, pairs, stray
 from remote.certificates import Certificates
-from remote.cluster import start_cluster
-from remote.process import HOST, SECRET
+from remote.cluster import CLUSTER_SECRET, Node, private_network, start_cluster
+from remote.process import HOST, SECRET, closed_port
 from serve.clients import ENDLESS, command, connect, endless, inserts, once, psql
 from serve.server import ANY_PORTS, TOKEN, Server, eventually
 
@@ -261,6 +261,54 @@ def test_with_a_certificate_both_ports_need_tls(tmp_path):
         assert "ready" not in command(icefold, *ANY_PORTS, *flags[:3], key, status=1)[1].split()
 
 
+@pytest.fixture
+def isolated(tmp_path):
+    """Starts servers in a network of their own, where no address is open to anyone."""
+    with private_network() as enter, closed_port() as closed, ExitStack() as stack:
+
+        def start(*flags):
+            serve = [*enter, BINARY.resolve(), "--warehouse", tmp_path / "lake", "serve", *flags]
+            node = Node(list(map(str, serve)), tmp_path / "home", closed)
+            stack.callback(node.kill)
+            return node
+
+        (tmp_path / "lake").mkdir()
+        yield start
+
+
+@pytest.mark.parametrize(
+    "ports",
+    [
+        "--http 0.0.0.0:0",
+        "--pg 0.0.0.0:0",
+        "--http [::]:0",
+        f"--http {HOST}:0 --pg 0.0.0.0:0",
+        f"--http 0.0.0.0:0 --pg {HOST}:0 --read-only",
+    ],
+)
+def test_no_port_is_bound_beyond_loopback_in_clear(ports, isolated):
+    said = isolated(*ports.split()).ending(1)
+    assert "--tls-cert" in said
+    assert "--insecure" in said
+    assert len(said.splitlines()) == 1
+
+
+@pytest.mark.parametrize("how", ["tls", "insecure"])
+def test_tls_or_insecure_allows_any_address(how, isolated, tmp_path):
+    keys = Certificates(tmp_path)
+    tls = ["--tls-cert", keys.server, "--tls-key", keys.server_key]
+    flags = tls if how == "tls" else ["--insecure"]
+    node = isolated("--http", "0.0.0.0:8420", "--pg", "0.0.0.0:5433", *flags)
+    node.wait_for(r"\nready\n")
+    assert listening(node.process) == {("0.0.0.0", 8420), ("0.0.0.0", 5433)}
+
+
+def test_localhost_counts_as_loopback(isolated):
+    node = isolated("--http", "localhost:8420")
+    node.wait_for(r"\nready\n")
+    assert [port for _, port in listening(node.process)] == [8420]
+
+
 # Host and Origin
 
 
@@ -378,6 +426,16 @@ class TestReadOnly:
     def test_a_prepared_write_is_refused(self, reader):
         with connect(reader) as connection, pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
             connection.execute("INSERT INTO db.t VALUES (%s, %s)", [9, "a"], prepare=True)
+
+    def test_no_setting_of_a_client_allows_writes(self, reader):
+        with connect(reader, options="-c default_transaction_read_only=off") as connection:
+            for setting in (
+                "SET default_transaction_read_only = off",
+                "SET transaction_read_only = off",
+                "BEGIN READ WRITE",
+            ):
+                with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
+                    connection.execute(f"{setting}; DELETE FROM db.t")
 
     def test_nothing_is_optimized(self, reader):
         reply = reader.request("POST", "/api/v1/optimize", {"table": "db.t"})
@@ -511,9 +569,11 @@ def test_a_cluster_is_sent_no_file_outside(warehouse, icefold, outside, tmp_path
         f"CREATE TABLE {diverted} AS SELECT 1 AS id;"
         f"ALTER TABLE {diverted} SET TBLPROPERTIES ('write.data.path' = '{outside}/diverted')"
     )
+    (tmp_path / "secret").write_text(CLUSTER_SECRET)
+    flags = ("--secret-file", tmp_path / "secret", "--interval", "1h")
     with (
         start_cluster(BINARY, tmp_path, executors=1) as cluster,
-        Server(warehouse.path, "--scheduler", cluster.address, "--interval", "1h") as server,
+        Server(warehouse.path, *cluster.flags, *flags) as server,
     ):
         assert server.sql("SELECT max(id) AS id FROM db.t") == [{"id": 1}]
         for sql in (

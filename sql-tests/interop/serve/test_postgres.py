@@ -11,16 +11,18 @@ from collections import defaultdict
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import psycopg
 import pytest
+from psycopg.pq import TransactionStatus
 from psycopg.rows import dict_row
 
 from harness import Warehouse
 from remote.process import HOST
 from rows import assert_same_rows
 from samples import NESTED, PRIMITIVES, every_type
-from serve.clients import ENDLESS, connect, endless, inserts, psql
+from serve.clients import ENDLESS, connect, endless, first_error, inserts, psql
 from serve.server import WAIT_SECONDS, Server, eventually
 from spark_support import ARTIFACTS, fetch_jar, require_tool
 
@@ -146,6 +148,38 @@ def test_parameters_of_every_type_arrive_as_they_are(placeholder, connection, wa
     condition = " AND ".join(f"{column} = {placeholder}" for column in columns)
     found = connection.execute(f"SELECT count(*) FROM {name} WHERE {condition}", given[:12])
     assert found.fetchall() == [(1,)]
+
+
+@pytest.mark.parametrize("placeholder", ["%t", "%b"], ids=["text", "binary"])
+def test_a_number_with_an_exponent_is_exact(placeholder, connection, warehouse):
+    small = Decimal("1.2345678901234567891E-7")
+    for number in (small, -small, Decimal("1.2345678901234567891E+25"), Decimal("1E+3")):
+        (found,) = connection.execute(f"SELECT {placeholder} AS n", [number]).fetchone()
+        assert (type(found), found) == (Decimal, number)
+
+    name, neighbour = warehouse.new_name(), Decimal("1.2345678901234567892E-7")
+    connection.execute(f"CREATE TABLE {name} (n DECIMAL(38, 30))")
+    rows = f"({placeholder}), ({placeholder})"
+    connection.execute(f"INSERT INTO {name} VALUES {rows}", [small, neighbour])
+    connection.execute(f"DELETE FROM {name} WHERE n = {placeholder}", [neighbour])
+    assert warehouse.rows(name) == [{"n": small}]
+
+
+def test_text_with_an_offset_is_read_as_its_columns_type(connection, warehouse):
+    name, text = warehouse.new_name(), "2024-02-29 00:30:00+01"
+    connection.execute(f"CREATE TABLE {name} (ts TIMESTAMP_NTZ, tz TIMESTAMPTZ, day DATE, s TEXT)")
+    connection.execute(f"INSERT INTO {name} VALUES (%s, %s, %s, %s)", [text] * 4)
+    assert warehouse.rows(name) == [
+        {
+            "ts": datetime(2024, 2, 29, 0, 30),
+            "tz": datetime(2024, 2, 28, 23, 30, tzinfo=UTC),
+            "day": date(2024, 2, 29),
+            "s": text,
+        }
+    ]
+    for column in ("ts", "tz", "day", "s"):
+        found = connection.execute(f"SELECT count(*) FROM {name} WHERE {column} = %s", [text])
+        assert found.fetchall() == [(1,)], column
 
 
 def test_only_real_placeholders_are_replaced(connection):
@@ -275,10 +309,142 @@ def test_a_read_only_transaction_refuses_writes(server, warehouse, table):
         for sql in (inserts(table, 1, 3), f"OPTIMIZE {table} FULL", f"DROP TABLE {table}"):
             with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
                 connection.execute(sql)
-        connection.rollback()
+            connection.rollback()
         connection.read_only = False
         connection.execute(inserts(table, 1, 4))
     assert ids(warehouse, table) == [0, 1, 2, 4]
+
+
+READ_ONLY = "default_transaction_read_only"
+
+
+def assert_only_reads(connection, table):
+    assert connection.execute(f"SELECT count(*) FROM {table}").fetchall() == [(3,)]
+    for prepare in (False, True):
+        with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
+            connection.execute(f"DELETE FROM {table}", prepare=prepare)
+    with pytest.raises(psycopg.errors.ReadOnlySqlTransaction), connection.transaction():
+        connection.execute(f"DELETE FROM {table}")
+
+
+def test_read_only_is_obeyed_at_start_up(server, warehouse, table):
+    for options in (
+        f"-c {READ_ONLY}=on",
+        f"-c{READ_ONLY}=true",
+        f"--{READ_ONLY}=1",
+        "--default-transaction-read-only=ON",
+        rf"-c application_name=two\ words  -c {READ_ONLY.upper()}=yes",
+    ):
+        with connect(server, options=options) as connection:
+            assert_only_reads(connection, table)
+    delete = f"DELETE FROM {table} WHERE id = 0"
+    assert "read-only" in psql(server, "-c", delete, PGOPTIONS=f"-c {READ_ONLY}=on").stderr
+    assert first_error(server, {READ_ONLY: "on"}, delete)["C"] == "25006"
+    assert ids(warehouse, table) == [0, 1, 2]
+    assert first_error(server, {READ_ONLY: "off"}, delete) == {}
+    assert ids(warehouse, table) == [1, 2]
+
+
+def test_read_only_is_obeyed_when_it_is_set(server, warehouse, table):
+    for setting in (
+        f"SET {READ_ONLY} = on",
+        f"SET SESSION {READ_ONLY} TO 'true'",
+        "SET SESSION CHARACTERISTICS AS TRANSACTION READ ONLY",
+    ):
+        with connect(server) as connection:
+            connection.execute(setting)
+            assert_only_reads(connection, table)
+    with connect(server, options=f"-c {READ_ONLY}=on") as connection:
+        connection.execute(f"SET {READ_ONLY} = off")
+        connection.execute(inserts(table, 1, 3))
+    assert ids(warehouse, table) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("setting", ["SET TRANSACTION READ ONLY", "SET transaction_read_only = on"])
+def test_read_only_holds_for_a_block_or_a_query_string(setting, connection, warehouse, table):
+    with connection.transaction(force_rollback=True):
+        connection.execute(setting)
+        with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
+            connection.execute(f"DELETE FROM {table}")
+    with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
+        connection.execute(f"{setting}; SELECT 1; DELETE FROM {table}")
+    connection.execute(f"{setting}; SELECT 1")
+    connection.execute(inserts(table, 1, 3))
+    assert ids(warehouse, table) == [0, 1, 2, 3]
+
+
+def test_the_time_zone_and_namespace_are_taken_at_start_up(server, warehouse):
+    name = warehouse.new_name()
+    server.sql(f"CREATE TABLE {name} (tz TIMESTAMPTZ)")
+    insert = f"INSERT INTO {name.removeprefix('db.')} VALUES ('2024-02-29 09:00:00')"
+    for settings in (
+        {"TimeZone": "Asia/Tokyo", "search_path": "db"},
+        {"timezone": "Asia/Tokyo", "options": "-c search_path=db"},
+        {"options": '--TimeZone=Asia/Tokyo -c search_path="db"'},
+    ):
+        assert first_error(server, settings, insert) == {}
+    assert warehouse.rows(name) == [{"tz": datetime(2024, 2, 29, tzinfo=UTC)}] * 3
+
+
+def ways_to_start_with(name, value):
+    return {name: value}, {"options": f"-c {name}={value}"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("application_name", "nightly"),
+        ("extra_float_digits", "3"),
+        ("client_min_messages", "warning"),
+        ("DateStyle", "ISO"),
+        ("IntervalStyle", "postgres"),
+        ("statement_timeout", "0"),
+        ("lock_timeout", "0"),
+        ("idle_in_transaction_session_timeout", "0"),
+        ("standard_conforming_strings", "on"),
+        ("client_encoding", "UTF8"),
+        ("client_encoding", "utf-8"),
+        ("client_encoding", "SQL_ASCII"),
+    ],
+)
+def test_a_harmless_start_up_setting_is_accepted(name, value, server):
+    for settings in ways_to_start_with(name, value):
+        assert first_error(server, settings, "SELECT 1") == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("client_encoding", "LATIN1"),
+        ("statement_timeout", "5000"),
+        ("lock_timeout", "1s"),
+        ("idle_in_transaction_session_timeout", "1"),
+        ("standard_conforming_strings", "off"),
+        ("search_path", "db,other"),
+        ("role", "reader"),
+        ("default_transaction_read_olny", "on"),
+    ],
+)
+def test_any_other_start_up_setting_ends_the_connection(name, value, server):
+    for settings in ways_to_start_with(name, value):
+        error = first_error(server, settings, "SELECT 1")
+        assert (error["S"], error["C"]) == ("FATAL", "0A000")
+        assert name in error["M"]
+
+
+@pytest.mark.parametrize("name", [READ_ONLY, "TimeZone"])
+def test_a_start_up_value_that_means_nothing_ends_the_connection(name, server):
+    for settings in ways_to_start_with(name, "perhaps"):
+        assert first_error(server, settings, "SELECT 1")["S"] == "FATAL"
+
+
+def test_text_is_never_taken_in_another_encoding(server, connection):
+    done = psql(server, "-c", "SELECT 1", PGCLIENTENCODING="LATIN1")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "client_encoding" in done.stderr
+    assert psql(server, "-t", "-c", "SELECT 'é'", PGCLIENTENCODING="SQL_ASCII").stdout == "é\n"
+    with pytest.raises(psycopg.DatabaseError):
+        connection.execute("SET client_encoding = 'LATIN1'")
 
 
 def test_results_stream_and_have_no_row_limit(connection):
@@ -305,18 +471,107 @@ def test_each_connection_is_a_session(server, connection, table):
                 other.execute(f"SELECT * FROM {name}")
 
 
-def test_transactions_are_accepted_and_undo_nothing(server, warehouse, table):
+def test_a_rollback_with_nothing_to_undo_succeeds(server, warehouse, table):
     with connect(server, autocommit=False) as connection:
         notices = []
         connection.add_notice_handler(lambda notice: notices.append(notice.severity))
         connection.execute(inserts(table, 1, 3))
         connection.commit()
         connection.execute(f"SELECT * FROM {table}")
+        assert connection.execute(f"DELETE FROM {table} WHERE id = 9").rowcount == 0
         connection.rollback()
         assert notices == []
-        connection.execute(inserts(table, 1, 4))
-        connection.rollback()
-        assert notices == ["WARNING"]
+    assert ids(warehouse, table) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "INSERT INTO {} VALUES (3, 'a')",
+        "DELETE FROM {} WHERE id = 0",
+        "INSERT OVERWRITE {0} SELECT * FROM {0} WHERE id = 9",
+        "TRUNCATE TABLE {}",
+        "ALTER TABLE {} ADD COLUMN extra INT",
+        "OPTIMIZE {} SORT BY id",
+    ],
+)
+def test_a_rollback_that_cannot_undo_a_write_is_an_error(write, connection, warehouse, table):
+    before = warehouse.metadata_location(table)
+    connection.execute("BEGIN")
+    connection.execute(write.format(table))
+    with pytest.raises(psycopg.errors.FeatureNotSupported, match="nothing was undone"):
+        connection.execute("ROLLBACK")
+    assert connection.info.transaction_status == TransactionStatus.IDLE
+    assert warehouse.metadata_location(table) != before
+    connection.execute("BEGIN; SELECT 1; ROLLBACK")
+
+
+def test_psql_runs_nothing_after_an_error_in_a_block(server, warehouse, table):
+    script = ["BEGIN", f"INSERT INTO db.missing SELECT * FROM {table}", f"DELETE FROM {table}"]
+    script += ["COMMIT", f"SELECT count(*) FROM {table}"]
+    done = psql(server, "-t", "-v", "VERBOSITY=sqlstate", *(f"-c{sql}" for sql in script))
+    assert done.stdout == "BEGIN\nROLLBACK\n3\n"
+    assert done.stderr.splitlines()[1:] == ["ERROR:  25P02"]
+    assert ids(warehouse, table) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("prepare", [False, True], ids=["simple", "extended"])
+def test_any_error_fails_the_rest_of_its_block(prepare, connection, warehouse, table):
+    for wrong, end in [
+        ("SELECT 1 +", "COMMIT"),
+        ("SELECT 'open", "ROLLBACK"),
+        ("SELECT $1", "END"),
+        ("SELECT * FROM db.missing", "ABORT"),
+        (f"INSERT INTO {table} SELECT 1 / id, part FROM {table}", "ROLLBACK"),
+        (f"SELECT 1 / id FROM {table}", "COMMIT"),
+    ]:
+        connection.execute("BEGIN")
+        assert connection.info.transaction_status == TransactionStatus.INTRANS
+        with pytest.raises(psycopg.DatabaseError):
+            connection.execute(wrong, prepare=prepare)
+        for sql in (f"DELETE FROM {table}", "SELECT 1", "BEGIN", "SET TIME ZONE 'UTC'"):
+            assert connection.info.transaction_status == TransactionStatus.INERROR
+            with pytest.raises(psycopg.errors.InFailedSqlTransaction):
+                connection.execute(sql, prepare=prepare)
+        assert connection.execute(end, prepare=prepare).statusmessage == "ROLLBACK"
+        assert connection.info.transaction_status == TransactionStatus.IDLE
+    assert ids(warehouse, table) == [0, 1, 2]
+
+
+def test_a_statement_that_was_prepared_earlier_fails_too(connection, warehouse, table):
+    delete = f"DELETE FROM {table} WHERE id = %s"
+    connection.execute(delete, [0], prepare=True)
+    with pytest.raises(psycopg.DatabaseError):
+        connection.execute("BEGIN; SELECT nothing")
+    with pytest.raises(psycopg.errors.InFailedSqlTransaction):
+        connection.execute(delete, [1], prepare=True)
+    connection.rollback()
+    assert ids(warehouse, table) == [1, 2]
+
+
+@pytest.mark.parametrize("end", ["COMMIT", "ROLLBACK"])
+def test_the_end_of_a_failed_block_says_that_its_write_stays(end, connection, warehouse, table):
+    connection.execute("BEGIN")
+    connection.execute(inserts(table, 1, 3))
+    with pytest.raises(psycopg.DatabaseError):
+        connection.execute("SELECT nothing")
+    with pytest.raises(psycopg.errors.FeatureNotSupported, match="nothing was undone"):
+        connection.execute(end)
+    assert connection.info.transaction_status == TransactionStatus.IDLE
+    assert ids(warehouse, table) == [0, 1, 2, 3]
+
+
+def test_an_error_says_whether_earlier_writes_stay(connection, warehouse, table):
+    with pytest.raises(psycopg.DatabaseError, match="stay committed"):
+        connection.execute(f"{inserts(table, 1, 3)}; SELECT nothing")
+    with pytest.raises(psycopg.DatabaseError, match="stay committed"):
+        connection.cursor().executemany(
+            f"INSERT INTO {table} VALUES (8 / %s, 'a')", [[2], [0], [1]]
+        )
+    for harmless in ("SELECT 1", f"DELETE FROM {table} WHERE id = 9"):
+        with pytest.raises(psycopg.DatabaseError) as failure:
+            connection.execute(f"{harmless}; SELECT nothing")
+        assert "stay committed" not in str(failure.value)
     assert ids(warehouse, table) == [0, 1, 2, 3, 4]
 
 
@@ -394,6 +649,8 @@ def jdbc(server):
     server.sql(TYPED)
     server.sql(f"CREATE TABLE db.jdbc (id BIGINT, part STRING); {inserts('db.jdbc', 3)}")
     server.sql("CREATE TABLE db.grown (id BIGINT, part STRING)")
+    server.sql("CREATE TABLE db.clock (ts TIMESTAMP_NTZ, tz TIMESTAMPTZ, day DATE, t TIME)")
+    server.sql("CREATE TABLE db.kept AS SELECT 1 AS id; CREATE TABLE db.batch (id BIGINT)")
     (driver,) = (fetch_jar(each) for each in ARTIFACTS if each.startswith("org.postgresql:"))
     java = [require_tool("java"), "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", driver]
     java += ["-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8", "-Duser.timezone=Europe/Paris"]
@@ -427,6 +684,21 @@ def test_jdbc_sends_every_type(jdbc):
     assert jdbc["parameters"] == ["[1]"] * 8
 
 
+def test_jdbc_sends_the_wall_clock_of_its_zone(jdbc, warehouse):
+    assert jdbc["clock"] == ["1 [1]"] * 8 + ["1", "[1]"]
+    # Summer time begins between March and April.
+    tens = [datetime(2024, month, 1, 10) for month in range(1, 8)]
+    paris = ZoneInfo("Europe/Paris")
+    assert sorted(warehouse.rows("db.clock"), key=lambda row: row["ts"]) == [
+        {"ts": ten, "tz": ten.replace(tzinfo=paris), "day": ten.date(), "t": time(10)}
+        for ten in tens
+    ]
+
+
+def test_jdbc_sends_an_exact_decimal(jdbc):
+    assert jdbc["decimal"] == ["[1.2345678901234567891E-7]"]
+
+
 def test_jdbc_reads_every_type_as_text_and_then_binary(jdbc):
     assert jdbc["types"] == [TYPED_IN_JAVA] * 8
 
@@ -454,6 +726,21 @@ def test_jdbc_runs_each_write_once(jdbc, warehouse):
 def test_jdbc_goes_on_after_errors_and_time_outs(jdbc):
     assert jdbc["errors"] == ["[usable]"] * 3
     assert jdbc["cancel"] == ["57014", "[usable]"]
+
+
+def test_jdbc_hears_of_a_failed_block_and_of_a_write_that_stays(jdbc):
+    assert jdbc["aborted"] == ["25P02", "ok", "0A000", "[1, 2]"]
+
+
+def test_jdbc_hears_that_part_of_a_batch_stays(jdbc, warehouse):
+    (failure,) = jdbc["batch"]
+    assert "BatchUpdateException" in failure
+    assert "stay committed" in failure
+    assert ids(warehouse, "db.batch") == [1, 2]
+
+
+def test_jdbc_starts_in_its_current_schema(jdbc):
+    assert jdbc["schema"] == ["[3]"]
 
 
 def test_jdbc_answers_a_connection_pool(jdbc):
