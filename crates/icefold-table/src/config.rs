@@ -1,6 +1,6 @@
 //! A catalog's properties. They hold secrets, so no value is ever shown.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::time::Duration;
 
@@ -26,7 +26,12 @@ impl Config {
         keys.iter().find_map(|key| self.0.get(*key).map(|value| value.trim()).filter(|value| !value.is_empty()))
     }
 
-    fn parse<T>(&self, keys: &[&str], expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+    pub(crate) fn parse<T>(
+        &self,
+        keys: &[&str],
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
         let Some((key, text)) = keys.iter().find_map(|key| Some((key, self.get(&[key])?))) else { return Ok(None) };
         parse(text).map(Some).ok_or_else(|| error!(Invalid, "the catalog property {key} must be {expected}"))
     }
@@ -42,6 +47,26 @@ impl Config {
     pub(crate) fn seconds(&self, key: &str, default: u64) -> Result<Duration> {
         let parse = |text: &str| Duration::try_from_secs_f64(text.parse().ok().filter(|seconds| *seconds > 0.0)?).ok();
         Ok(self.parse(&[key], "a number of seconds above zero", parse)?.unwrap_or(Duration::from_secs(default)))
+    }
+
+    /// Those whose names begin with `prefix`, without it, in order.
+    pub(crate) fn under(&self, prefix: &str) -> BTreeMap<&str, &str> {
+        self.0.iter().filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value.as_str()))).collect()
+    }
+
+    /// Those whose names begin with any of `prefixes`.
+    pub(crate) fn only(&self, prefixes: &[&str]) -> Self {
+        let kept = self.0.iter().filter(|(key, _)| prefixes.iter().any(|prefix| key.starts_with(prefix)));
+        Self(kept.map(|(key, value)| (key.clone(), value.clone())).collect())
+    }
+
+    /// Fails if some of `keys` are set and others are not. Half a login must not fall back on another identity.
+    pub(crate) fn check_together(&self, keys: &[&str]) -> Result<()> {
+        let (given, missing): (Vec<&str>, Vec<&str>) = keys.iter().partition(|key| self.get(&[key]).is_some());
+        match given.first().zip(missing.first()) {
+            Some((given, missing)) => Err(error!(Invalid, "the catalog property {given} needs {missing} too")),
+            None => Ok(()),
+        }
     }
 
     /// These, with `others` on top.
@@ -66,7 +91,8 @@ impl Config {
 pub fn is_secret(key: &str) -> bool {
     let words = ["secret", "password", "token", "credential", "access-key", "access.key", "account-key", "account.key"];
     let key = key.to_lowercase();
-    words.iter().chain(&["authorization", "api-key", "connection-string"]).any(|word| key.contains(word))
+    let more = ["authorization", "api-key", "connection-string", "sse.key", "cryption-key"];
+    words.iter().chain(&more).any(|word| key.contains(word))
 }
 
 pub(crate) fn one_line(text: &str) -> String {

@@ -1,13 +1,26 @@
 //! HTTP clients, with the time-outs and certificates that a catalog's properties ask for.
 
-use reqwest::{Certificate, Client, Identity};
+use reqwest::{Certificate, Client, ClientBuilder, Identity, Proxy};
 
 use crate::config::{Config, one_line};
 use crate::{Result, error};
 
+/// Whose certificates a client accepts, if `ssl.cabundle` names some.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Trust {
+    /// Those of its authorities alone, as PyIceberg has it for a catalog.
+    Bundle,
+    /// The system's too. A private catalog's stores and token server may well be public.
+    BundleAndSystem,
+}
+
+/// The properties that [`client`] goes by, as prefixes.
+pub(crate) const CLIENT_PROPERTIES: [&str; 5] =
+    ["ssl.", "s3.proxy-uri", "http-client.proxy-endpoint", "s3.connect-timeout", "s3.request-timeout"];
+
 /// A client for one service: `rest` or `s3`, whose settings serve every object store. It waits for an answer
 /// `patience` times as long as they say.
-pub(crate) fn client(config: &Config, service: &str, patience: u32) -> Result<Client> {
+pub(crate) fn client(config: &Config, service: &str, patience: u32, trust: Trust) -> Result<Client> {
     let mut builder = Client::builder()
         .user_agent(concat!("icefold/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(config.seconds(&format!("{service}.connect-timeout"), 3)?)
@@ -31,8 +44,12 @@ pub(crate) fn client(config: &Config, service: &str, patience: u32) -> Result<Cl
             let bundle = Certificate::from_pem_bundle(&text).ok().filter(|bundle| !bundle.is_empty());
             let bundle = bundle.ok_or_else(|| error!(Invalid, "{path} holds no certificate in PEM form"))?;
             builder = bundle.into_iter().fold(builder, |builder, root| builder.add_root_certificate(root));
+            builder = builder.tls_built_in_root_certs(trust == Trust::BundleAndSystem);
         }
         _ => {}
+    }
+    if service == "rest" && config.get(&["ssl.client.key"]).is_some() {
+        config.check_together(&["ssl.client.key", "ssl.client.cert"])?;
     }
     if let Some(certificate) = config.get(&["ssl.client.cert"]).filter(|_| service == "rest") {
         let key = config.get(&["ssl.client.key"]).map(read).transpose()?.unwrap_or_default();
@@ -41,11 +58,24 @@ pub(crate) fn client(config: &Config, service: &str, patience: u32) -> Result<Cl
             |_| error!(Invalid, "ssl.client.cert and ssl.client.key must be a certificate and its key, in PEM form");
         builder = builder.identity(identity.map_err(invalid)?);
     }
-    if let Some(proxy) = config.get(&[&format!("{service}.proxy-uri")]) {
-        builder =
-            builder.proxy(reqwest::Proxy::all(proxy).map_err(|_| error!(Invalid, "{service}.proxy-uri is not a URL"))?);
-    }
+    builder = proxy(config, service)?.into_iter().fold(builder, ClientBuilder::proxy);
     builder.build().map_err(|cause| error!(Invalid, "cannot set up HTTP: {}", root_cause(&cause)))
+}
+
+/// In PyIceberg's spelling, or else in Java's.
+fn proxy(config: &Config, service: &str) -> Result<Option<Proxy>> {
+    const HOST: [&str; 2] = ["rest.client.proxy.hostname", "rest.client.proxy.port"];
+    const LOGIN: [&str; 2] = ["rest.client.proxy.username", "rest.client.proxy.password"];
+    let to = |url: &str| Proxy::all(url).map_err(|_| error!(Invalid, "the proxy for {service} is not a URL"));
+    if service != "rest" {
+        return config.get(&["s3.proxy-uri", "http-client.proxy-endpoint"]).map(to).transpose();
+    }
+    [HOST, LOGIN].iter().try_for_each(|pair| config.check_together(pair))?;
+    let both = |[first, second]: [&str; 2]| config.get(&[first]).zip(config.get(&[second]));
+    let of_java = both(HOST).map(|(host, port)| format!("http://{host}:{port}"));
+    let proxy = config.get(&["rest.proxy-uri"]).or(of_java.as_deref()).map(to).transpose()?;
+    Ok(proxy
+        .map(|proxy| both(LOGIN).into_iter().fold(proxy, |proxy, (name, password)| proxy.basic_auth(name, password))))
 }
 
 /// The innermost error. The outer ones repeat the URL, which may hold a secret.

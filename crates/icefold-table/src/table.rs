@@ -1,6 +1,6 @@
 //! A table as it stood at one moment.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use iceberg::spec::{
@@ -9,10 +9,13 @@ use iceberg::spec::{
 };
 
 use crate::catalog::{Catalog, Described, TableName};
+use crate::manifest::DataFile;
 use crate::metadata_file::MetadataFile;
 use crate::partition::{Spec, SpecField};
+use crate::predicate::Summary;
 use crate::properties::Properties;
 use crate::schema::ColumnPath;
+use crate::settings::{self, Scope, Work};
 use crate::storage::{Storage, local_path};
 use crate::{Result, bail, error, names, transform};
 
@@ -29,6 +32,8 @@ struct Inner {
     file: MetadataFile,
     schemas_newest_first: Vec<SchemaRef>,
     specs: BTreeMap<i32, Spec>,
+    /// The primitive fields that are required, within structs that are.
+    never_null: HashSet<i32>,
 }
 
 impl Table {
@@ -151,7 +156,7 @@ impl Table {
         file: MetadataFile,
     ) -> Self {
         let metadata = &file.metadata;
-        let mut schemas: Vec<SchemaRef> = metadata.schemas_iter().cloned().collect();
+        let mut schemas = file.schemas();
         schemas.sort_by_key(|schema| (schema.schema_id() != metadata.current_schema_id(), -schema.schema_id()));
         let spec_field = |field: &iceberg::spec::PartitionField| {
             let source = schemas.iter().find_map(|schema| schema.field_by_id(field.source_id));
@@ -170,9 +175,20 @@ impl Table {
             (spec.spec_id(), Spec { id: spec.spec_id(), fields: spec.fields().iter().map(spec_field).collect() })
         });
         let (catalog, name, specs) = (catalog.clone(), name.clone(), specs.collect());
+        let storage = storage.for_table(metadata.properties());
+        let columns = ColumnPath::all(metadata.current_schema().as_struct().fields());
+        let never_null = columns.into_iter().filter(ColumnPath::is_required).map(|column| column.id).collect();
         Self(
-            Arc::new(Inner { catalog, name, metadata_location, file, schemas_newest_first: schemas, specs }),
-            storage.clone(),
+            Arc::new(Inner {
+                catalog,
+                name,
+                metadata_location,
+                file,
+                schemas_newest_first: schemas,
+                specs,
+                never_null,
+            }),
+            storage,
         )
     }
 
@@ -240,7 +256,22 @@ impl Table {
 
     /// The current columns.
     pub fn fields(&self) -> &[NestedFieldRef] {
-        self.metadata().current_schema().as_struct().fields()
+        self.schema().as_struct().fields()
+    }
+
+    /// The current schema. Unlike the one in [`Self::metadata`], it has its default values in every format version.
+    pub fn schema(&self) -> &SchemaRef {
+        self.0.schemas_newest_first.first().unwrap_or(self.metadata().current_schema())
+    }
+
+    /// As [`Self::schema`], for any schema.
+    pub fn schema_by_id(&self, id: i32) -> Option<&SchemaRef> {
+        self.schemas_newest_first().find(|schema| schema.schema_id() == id)
+    }
+
+    /// What a primitive field may hold in `file`, going by those of its statistics that can be true.
+    pub fn summary(&self, file: &DataFile, id: i32) -> Option<Summary> {
+        Some(file.checked_summary(id, self.kind_of(id)?, self.0.never_null.contains(&id)))
     }
 
     /// The current schema, and then the others by falling id.
@@ -291,12 +322,13 @@ impl Table {
         }
     }
 
-    /// Where a new metadata file of this name goes.
-    pub(crate) fn metadata_path(&self, file_name: &str) -> String {
-        match self.properties().get("write.metadata.path") {
-            Some(folder) => format!("{}/{file_name}", folder.trim_end_matches('/')),
-            None => format!("{}/metadata/{file_name}", self.metadata().location()),
-        }
+    /// Refuses a table with a property that new files would not obey.
+    pub(crate) fn check_properties_for_writing(&self) -> Result<()> {
+        // A store's property that only repeats the catalog's is obeyed as the catalog's.
+        let of_catalog = self.storage().properties_at(self.metadata().location());
+        let mut own = self.metadata().properties().clone();
+        own.retain(|key, value| of_catalog.get(key) != Some(value) || !settings::is_of_catalogs(key));
+        settings::check(Scope::Table, Work::Write, &own)
     }
 
     /// Refuses a table that is encrypted: files written in the clear would defeat that.

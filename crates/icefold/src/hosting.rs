@@ -1,6 +1,7 @@
 //! What a server needs to give each of its users a session. It serves `icefold-service`, and is no stable API.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use datafusion::catalog::{CatalogProviderList, MemoryCatalogProviderList};
 use datafusion::error::{DataFusionError, Result};
@@ -44,9 +45,14 @@ pub async fn table(ctx: &SessionContext, name: &Name) -> Result<(String, Table)>
     Ok((catalog.name, table))
 }
 
+/// What `SET key = value` does for a setting of Spark's.
+pub async fn set_spark(ctx: &SessionContext, key: &str, value: &str) -> Result<()> {
+    Ok(crate::statements::set_spark(ctx, key, value).await?)
+}
+
 /// A session with the catalogs, cache and cluster of `base`, that reaches no file outside `fence`.
 ///
-/// It has its own settings, views, listener and background tasks.
+/// It begins with the same settings, and has its own views, listener and background tasks.
 pub fn fenced_session(base: &SessionContext, fence: &Fence, pool: Arc<dyn MemoryPool>) -> Result<SessionContext> {
     let (shared, mut state) = (Extension::of(base), base.state());
     let extension = Arc::new(Extension {
@@ -54,6 +60,7 @@ pub fn fenced_session(base: &SessionContext, fence: &Fence, pool: Arc<dyn Memory
         cluster: shared.cluster().into(),
         home: shared.home.clone(),
         cache: shared.cache.clone(),
+        overwrites_dynamically: shared.overwrites_dynamically.load(Ordering::Relaxed).into(),
         is_fenced: true,
         ..Extension::default()
     });

@@ -9,6 +9,7 @@ use crate::{Error, Result, bail, error};
 
 const MAGIC: &[u8] = b"Obj\x01";
 const BLOCK_BYTES: usize = 256 << 10;
+const ZLIB_HEADER_BYTES: usize = 2;
 /// Writers use blocks of well under a megabyte.
 const MAX_BLOCK_BYTES: u64 = 1 << 30;
 
@@ -28,15 +29,21 @@ impl Codec {
         match self {
             Self::Null => Ok(block.to_vec()),
             Self::Deflate => {
-                let mut encoder = flate2::write::DeflateEncoder::new(Vec::new(), flate2::Compression::new(3));
+                // Deflate is the one codec that every engine has, and Avro's has no checksum. So zlib's stays behind
+                // the stream, where readers are used to it: Python's writers leave most of it there too.
+                let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::new(3));
                 encoder.write_all(block)?;
-                encoder.finish()
+                Ok(encoder.finish()?.split_off(ZLIB_HEADER_BYTES))
             }
             Self::Snappy => {
                 let checksum = crc32fast::hash(block).to_be_bytes();
                 Ok([&snap::raw::Encoder::new().compress_vec(block)?[..], &checksum].concat())
             }
-            Self::Zstandard => zstd::bulk::compress(block, 1),
+            Self::Zstandard => {
+                let mut compressor = zstd::bulk::Compressor::new(1)?;
+                compressor.include_checksum(true)?;
+                compressor.compress(block)
+            }
         }
     }
 
@@ -45,7 +52,9 @@ impl Codec {
         match self {
             Self::Null => out.extend_from_slice(block),
             Self::Deflate => {
-                flate2::bufread::DeflateDecoder::new(block).take(MAX_BLOCK_BYTES).read_to_end(out).ok()?;
+                let mut rest = block;
+                flate2::bufread::DeflateDecoder::new(&mut rest).take(MAX_BLOCK_BYTES).read_to_end(out).ok()?;
+                (rest.is_empty() || adler2::adler32_slice(out).to_be_bytes().starts_with(rest)).then_some(())?;
             }
             Self::Snappy => {
                 let (block, checksum) = block.split_last_chunk()?;
@@ -106,7 +115,7 @@ impl<'a> Container<'a> {
 }
 
 fn damaged() -> Error {
-    error!(Corrupt, "it is damaged or cut short")
+    error!(Corrupt, "it is damaged or cut short: a block cannot be decoded, or fails its checksum")
 }
 
 /// Builds a file in memory.
@@ -180,6 +189,22 @@ mod tests {
             let bytes = writer.finish().unwrap();
             assert_eq!(read(&bytes).unwrap(), numbers);
             assert!((0..bytes.len()).filter(|&end| end != header).all(|end| read(&bytes[..end]).is_err()));
+        }
+    }
+
+    #[test]
+    fn no_flipped_bit_in_a_compressed_block_gives_other_records() {
+        let numbers = Vec::from_iter((0..60).map(|number| number * number * 7919));
+        for codec in [Codec::Deflate, Codec::Snappy, Codec::Zstandard] {
+            let mut writer = ContainerWriter::new(&"long".into(), codec, &[]);
+            let header = writer.size();
+            numbers.iter().for_each(|&number| writer.append(|encoder| encoder.long(number)).unwrap());
+            let bytes = writer.finish().unwrap();
+            for bit in 8 * header..8 * bytes.len() {
+                let mut damaged = bytes.to_vec();
+                damaged[bit / 8] ^= 1 << (bit % 8);
+                assert!(read(&damaged).ok().is_none_or(|read| read == numbers), "{codec:?}, bit {bit}");
+            }
         }
     }
 }

@@ -4,6 +4,7 @@ mod open;
 mod rest;
 mod sql;
 
+use std::collections::HashMap;
 use std::fmt::{self, Debug};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,6 +15,7 @@ pub use open::{open, sqlite_file};
 use parking_lot::Mutex;
 pub use sql::SqlCatalog;
 
+use crate::config::Config;
 use crate::properties::Properties;
 use crate::storage::{NewFiles, Stores};
 use crate::{Error, Result, Table, error, names};
@@ -90,6 +92,18 @@ pub trait Catalog: Debug + Send + Sync {
         Err(unsupported("drop tables"))
     }
 
+    /// Drops a table and has the catalog itself delete its files.
+    #[doc(hidden)]
+    async fn purge_table(&self, _table: &TableName) -> Result<()> {
+        Err(unsupported("delete files itself; drop the table without PURGE"))
+    }
+
+    /// A new table's properties: those `given`, between the catalog's defaults and its overrides.
+    #[doc(hidden)]
+    async fn properties_of_new_table(&self, given: HashMap<String, String>) -> Result<HashMap<String, String>> {
+        Ok(given)
+    }
+
     /// The namespace's own spelling, if there is one that differs at most in case.
     #[doc(hidden)]
     async fn find_namespace(&self, namespace: &str) -> Result<Option<String>> {
@@ -133,6 +147,12 @@ pub struct Described {
     pub(crate) metadata: Option<serde_json::Value>,
     /// Set if the catalog knows better how to reach the table's files.
     pub(crate) stores: Option<Arc<Stores>>,
+}
+
+/// See [`Catalog::properties_of_new_table`].
+fn between_defaults_and_overrides(config: &Config, given: HashMap<String, String>) -> HashMap<String, String> {
+    let under = |prefix| config.under(prefix).into_iter().map(|(key, value)| (key.to_owned(), value.to_owned()));
+    under("table-default.").chain(given).chain(under("table-override.")).collect()
 }
 
 fn unsupported(action: &str) -> Error {
@@ -219,7 +239,11 @@ impl Commit {
         self.files.sync().await?;
         let is_on = |key, default| Properties(next.metadata.properties()).flag(key, default).unwrap_or(false);
         if is_on("write.metadata.delete-after-commit.enabled", false) && is_on("gc.enabled", true) {
-            *self.evicted.lock() = evicted;
+            // Athena's spelling may ask for more of them than the log holds.
+            let kept = Properties(next.metadata.properties()).number("vacuum_max_metadata_files_to_keep");
+            if kept.is_ok_and(|kept| kept <= Some(next.metadata.metadata_log().len())) {
+                *self.evicted.lock() = evicted;
+            }
         }
         Ok(location)
     }

@@ -7,12 +7,14 @@ use super::Catalog;
 use super::rest::RestCatalog;
 use super::sql::SqlCatalog;
 use crate::config::Config;
-use crate::{Result, bail};
+use crate::{Result, bail, settings};
 
 /// The catalog that `properties` describe. Nothing is contacted yet. Errors never repeat the uri, which may hold a password.
 pub fn open(name: &str, properties: &HashMap<String, String>) -> Result<Arc<dyn Catalog>> {
     let config = Config(properties.clone());
-    let (uri, warehouse) = (config.get(&["uri"]).unwrap_or_default(), config.get(&["warehouse"]));
+    let uri = config.get(&["uri"]).unwrap_or_default();
+    let spelled = properties.keys().try_for_each(|key| settings::check_catalog_spelling(key));
+    spelled.map_err(|cause| cause.context(format_args!("catalog {name}")))?;
     let scheme = uri.trim_start_matches("jdbc:").split([':', '+']).next().unwrap_or_default().to_lowercase();
     let implementation = config.get(&["catalog-impl", "py-catalog-impl"]).and_then(|class| class.rsplit('.').next());
     let kind = config.get(&["type"]).or(implementation).map(|kind| kind.to_lowercase().replace("catalog", ""));
@@ -27,7 +29,7 @@ pub fn open(name: &str, properties: &HashMap<String, String>) -> Result<Arc<dyn 
             SqlCatalog::postgres(name, uri, &config).map(|c| Arc::new(c) as _)
         }
         ("sql" | "jdbc", "sqlite") if let Some(file) = sqlite_file(uri) => {
-            SqlCatalog::sqlite(name, file.as_ref(), warehouse).map(|catalog| Arc::new(catalog) as _)
+            SqlCatalog::sqlite_with(name, file.as_ref(), &config).map(|catalog| Arc::new(catalog) as _)
         }
         ("sql" | "jdbc", "mysql" | "mariadb" | "oracle" | "mssql" | "sqlserver") => {
             bail!(Unsupported, "catalog {name} is on {scheme}, and SQL catalogs are supported on PostgreSQL and SQLite")

@@ -1,25 +1,34 @@
 //! Reads change events from files, as the rows to write and the keys to delete.
 
 mod debezium;
+mod doubts;
 mod position;
+mod resume;
+mod schema;
+mod stand_ins;
+mod suspects;
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::compute::{SortOptions, filter_record_batch};
+pub use doubts::{Accepted, Doubt};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use iceberg::spec::NestedFieldRef;
 pub use position::Position;
+pub use resume::Resumed;
+pub use stand_ins::Placeholders;
 
 use self::position::Mark;
-use crate::Result;
-use crate::resources::spawn;
+use self::suspects::Suspect;
+use crate::resources::{Resources, spawn};
 use crate::schema::comparable_rows;
 use crate::storage::{Input, Storage};
 use crate::text::json::lines::Lines;
 pub use crate::text::json::scalar::Encoding;
-use crate::text::{self, BATCH_BYTES, streamed};
+use crate::text::{self, BATCH_BYTES, at_line, streamed};
+use crate::{Result, Table};
 
 /// What the events are read as.
 #[derive(Debug)]
@@ -30,27 +39,61 @@ pub struct Target {
     pub key: Vec<NestedFieldRef>,
     /// What the user says of some columns, which goes before what the events say.
     pub encodings: Vec<(String, Encoding)>,
+    /// What stands for a value that the connector does not have.
+    pub placeholders: Placeholders,
+    /// A partition column in a key of several, which may be there only because the table is partitioned by it.
+    pub moving_key: Option<String>,
+    /// What the user says is as it should be.
+    pub accepted: Accepted,
 }
 
 /// Some events, which follow each other and share a schema.
 #[derive(Debug)]
 struct Events {
+    input: Input,
     /// What the inserts and updates leave.
     rows: RecordBatch,
     /// Each key that an event touches, in order.
     keys: RecordBatch,
     /// For each key, whether the next of `rows` is its.
     has_row: Vec<bool>,
+    /// In the order of their keys.
+    suspects: Vec<Suspect>,
     count: u64,
+}
+
+/// What a line says that only the lines before it can judge, and those may be in an earlier run.
+#[derive(Debug)]
+enum Marker {
+    Delete,
+    Tombstone,
+    /// The events from here on are of this table of the source's.
+    Table(String),
+}
+
+#[derive(Debug, Default)]
+struct Decoded {
+    events: Vec<Events>,
+    /// With their lines.
+    markers: Vec<(u64, Marker)>,
+    may_lack_deletes: bool,
 }
 
 /// The events of some lines of one file.
 #[derive(Debug)]
 pub struct Chunk {
-    events: Vec<Events>,
+    input: Input,
+    decoded: Decoded,
     mark: Mark,
     /// Whether it completes a batch of the size that was asked for.
     pub ends_batch: bool,
+}
+
+impl Chunk {
+    /// Whether it has flattened rows of a connector that is not set to pass deletes on.
+    pub fn may_lack_deletes(&self) -> bool {
+        self.decoded.may_lack_deletes
+    }
 }
 
 /// The changes of one commit.
@@ -73,22 +116,30 @@ pub struct Outcome {
 /// The events of `inputs` that come after `position`, in order, with a chunk ending after every `batch_lines` lines.
 pub fn read(
     storage: &Storage,
-    (inputs, position): (Vec<Input>, &Position),
+    (inputs, resumed): (Vec<Input>, &Resumed),
     target: Arc<Target>,
     (batch_lines, threads): (usize, usize),
 ) -> Result<BoxStream<'static, Result<Chunk>>> {
-    let waiting = position.waiting(inputs)?;
+    let (accepted, position) = (target.accepted.clone(), resumed.position.clone());
+    let elsewhere = resumed.applied_elsewhere(&inputs);
+    let waiting = position.waiting(inputs, &accepted)?;
     let lines = streamed(storage, move |downloads, emit| {
         let mut left = batch_lines;
         for (input, earlier) in waiting {
+            if earlier.is_none() && !accepted.has(Doubt::RepeatedFiles) {
+                elsewhere.check(&input, || text::open(downloads, &input, None))?;
+            }
             let mut text = text::open(downloads, &input, None)?;
             let mut mark = Mark::resume(&input, earlier, &mut text)?;
             loop {
                 let before = mark.line;
                 let lines = Lines::read(&mut text, (&input, &mut mark.line), (left, BATCH_BYTES))?;
+                if lines.as_ref().is_some_and(|lines| !lines.bytes.trim_ascii().is_empty()) {
+                    position.check_in_order(&input, &accepted)?;
+                }
                 mark.pass(lines.as_ref().map_or(&[], |lines| &lines.bytes), &input, &mut text)?;
                 left = left.saturating_sub((mark.line - before) as usize);
-                if !emit((lines, mark.clone(), left == 0)) {
+                if !emit((input.clone(), lines, mark.clone(), left == 0)) {
                     return Ok(());
                 }
                 left = if left == 0 { batch_lines } else { left };
@@ -99,11 +150,11 @@ pub fn read(
         }
         Ok(())
     });
-    let decode = move |(lines, mark, ends_batch): (Option<Lines>, Mark, bool)| {
+    let decode = move |(input, lines, mark, ends_batch): (Input, Option<Lines>, Mark, bool)| {
         let target = target.clone();
         spawn(async move {
-            let events = lines.map(|lines| debezium::decode(&lines, &target)).transpose()?.unwrap_or_default();
-            Ok(Chunk { events, mark, ends_batch })
+            let decoded = lines.map(|lines| debezium::decode(&lines, &target)).transpose()?.unwrap_or_default();
+            Ok(Chunk { input, decoded, mark, ends_batch })
         })
     };
     // An error comes in its turn, so that the batches before it land.
@@ -117,9 +168,18 @@ pub fn read(
 
 impl Batch {
     /// Takes the chunk's events, and moves `position` past them.
-    pub fn push(&mut self, chunk: Chunk, position: &mut Position) {
-        self.events.extend(chunk.events);
+    pub fn push(&mut self, chunk: Chunk, position: &mut Position, accepted: &Accepted) -> Result<()> {
+        for (line, marker) in chunk.decoded.markers {
+            position.note(marker, accepted).map_err(|cause| at_line(&chunk.input, line, cause))?;
+        }
+        self.events.extend(chunk.decoded.events);
         position.advance(chunk.mark);
+        Ok(())
+    }
+
+    /// Fails if a change holds a stand-in that only `table`, or an earlier change, shows to be one.
+    pub async fn check(&self, target: &Target, table: &Table, resources: &Resources) -> Result<()> {
+        suspects::judge(&self.events, target, table, resources).await
     }
 
     /// What it holds, and will need to find the last change of each key.

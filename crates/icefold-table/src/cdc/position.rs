@@ -5,8 +5,9 @@ use std::io::BufRead;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Accepted, Doubt, Marker};
 use crate::commit::Bookmark;
-use crate::storage::{Input, natural_key};
+use crate::storage::{Input, local_path, natural_key};
 use crate::text::{Text, unreadable};
 use crate::{Result, bail, error};
 
@@ -18,11 +19,27 @@ const MAX_NAMED: usize = 64;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Position {
     version: u32,
-    source: String,
+    pub(super) source: String,
     /// The files with the latest names.
-    files: BTreeMap<String, Mark>,
+    pub(super) files: BTreeMap<String, Mark>,
     /// The rest, which were applied whole.
     earlier: Option<Earlier>,
+    /// The source's table that the events are of, once one has said.
+    table: Option<String>,
+    /// How many deletes have had no tombstone yet. A position that does not say may have stopped between the two.
+    #[serde(default = "one")]
+    open_deletes: u64,
+    /// When this run listed the source, by this machine's clock.
+    #[serde(skip, default = "now")]
+    listed_ms: i64,
+}
+
+fn one() -> u64 {
+    1
+}
+
+fn now() -> i64 {
+    chrono::Utc::now().timestamp_millis()
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -30,6 +47,10 @@ struct Earlier {
     last: String,
     files: u64,
     bytes: u64,
+    /// Of their names and sizes.
+    crc: Option<u32>,
+    /// None of them arrived after this.
+    seen_ms: Option<i64>,
 }
 
 /// How far one file has been applied.
@@ -38,13 +59,13 @@ pub(super) struct Mark {
     #[serde(skip)]
     name: String,
     /// In bytes of its text, once decompressed.
-    offset: u64,
+    pub(super) offset: u64,
     /// Of the text before that.
     crc: u32,
     /// The number of the next line.
     pub(super) line: u64,
     /// Its size and time, if it has been read to the end that it had then.
-    whole: Option<(u64, i64)>,
+    pub(super) whole: Option<(u64, i64)>,
 }
 
 impl Mark {
@@ -52,7 +73,19 @@ impl Mark {
     pub(super) fn resume(input: &Input, earlier: Option<Self>, text: &mut Text) -> Result<Self> {
         let mark =
             Self { name: input.name.clone(), whole: None, ..earlier.unwrap_or(Self { line: 1, ..Self::default() }) };
-        let (mut left, mut crc) = (mark.offset, crc32fast::Hasher::new());
+        if !mark.is_start_of(input, text)? {
+            let (location, lines) = (&input.location, mark.line - 1);
+            bail!(
+                Invalid,
+                "{location} has been changed within the {lines} lines that were applied; put new changes at its end, or in a new file"
+            );
+        }
+        Ok(mark)
+    }
+
+    /// Reads as much of `text` as has been applied, and says whether it is the same.
+    pub(super) fn is_start_of(&self, input: &Input, text: &mut Text) -> Result<bool> {
+        let (mut left, mut crc) = (self.offset, crc32fast::Hasher::new());
         while left > 0 {
             let held = text.fill_buf().map_err(|cause| unreadable(input, &cause))?;
             let length = held.len().min(left as usize);
@@ -63,14 +96,7 @@ impl Mark {
             text.consume(length);
             left -= length as u64;
         }
-        if left > 0 || crc.finalize() != mark.crc {
-            let (location, lines) = (&input.location, mark.line - 1);
-            bail!(
-                Invalid,
-                "{location} has been changed within the {lines} lines that were applied; put new changes at its end, or in a new file"
-            );
-        }
-        Ok(mark)
+        Ok(left == 0 && crc.finalize() == self.crc)
     }
 
     /// Moves past `bytes`, after which `text` has the rest.
@@ -94,15 +120,19 @@ impl Position {
         format!("{}{:08x}", Bookmark::PREFIX, crc32fast::hash(source.as_bytes()))
     }
 
-    /// What a table has stored, or the start.
-    pub fn parse(stored: Option<&str>, source: &str) -> Result<Self> {
-        let Some(stored) = stored else {
-            return Ok(Self { version: VERSION, source: source.into(), ..Self::default() });
-        };
-        let position =
-            serde_json::from_str::<Self>(stored).ok().filter(|own| own.version == VERSION && own.source == source);
+    /// The start of a source.
+    pub(super) fn start(source: &str) -> Self {
+        Self { version: VERSION, source: source.into(), listed_ms: now(), ..Self::default() }
+    }
+
+    /// What a table has stored.
+    pub(super) fn parse(stored: &str) -> Result<Self> {
+        let position = serde_json::from_str::<Self>(stored).ok().filter(|own| own.version == VERSION);
         position.ok_or_else(|| {
-            error!(Unsupported, "the table's position in {source} cannot be read; a later Icefold may have written it")
+            error!(
+                Unsupported,
+                "the table's position in its changes cannot be read; a later Icefold may have written it"
+            )
         })
     }
 
@@ -123,7 +153,10 @@ impl Position {
                 last = Some(name);
             }
         }
-        self.earlier = last.map(|last| Earlier::among(present, last));
+        // An object store's times are by its own clock.
+        let newest = present.iter().map(|input| input.modified_ms).max();
+        let seen_ms = newest.max(local_path(&self.source).map(|_| self.listed_ms));
+        self.earlier = last.map(|last| Earlier { seen_ms, ..Earlier::among(present, last) });
         serde_json::to_string(self).map_err(|cause| error!(Internal, "{cause}"))
     }
 
@@ -131,14 +164,66 @@ impl Position {
         self.files.insert(mark.name.clone(), mark);
     }
 
+    /// Takes in what a line says, or says why it cannot follow the lines before it.
+    pub(super) fn note(&mut self, marker: Marker, accepted: &Accepted) -> Result<(), String> {
+        match (marker, &self.table) {
+            (Marker::Delete, _) => self.open_deletes += 1,
+            (Marker::Tombstone, _) if self.open_deletes == 0 && !accepted.has(Doubt::Tombstones) => {
+                return Err(format!(
+                    "it is a tombstone that follows no delete, so a row was deleted and nothing says which; set the \
+                     connector's delete.tombstone.handling.mode, or its older delete.handling.mode, to rewrite; {}",
+                    Doubt::Tombstones.way_out()
+                ));
+            }
+            (Marker::Tombstone, _) => self.open_deletes = self.open_deletes.saturating_sub(1),
+            (Marker::Table(name), Some(known)) if name != *known && !accepted.has(Doubt::SeveralTables) => {
+                return Err(format!(
+                    "it is a change of {name}, and those before it are of {known}; {}",
+                    Doubt::SeveralTables.way_out()
+                ));
+            }
+            (Marker::Table(name), _) => self.table = Some(name),
+        }
+        Ok(())
+    }
+
+    /// Fails if new lines of `input` would be applied after those of a file with a later name.
+    pub(super) fn check_in_order(&self, input: &Input, accepted: &Accepted) -> Result<()> {
+        let (own, lane) = (natural_key(&input.name), lane_of(&input.name));
+        let mut applied = self.files.iter().filter(|(name, mark)| mark.offset > 0 && lane_of(name) == lane);
+        match applied.rfind(|(name, _)| natural_key(name) > own).filter(|_| !accepted.has(Doubt::LateFiles)) {
+            Some((later, _)) => bail!(
+                Invalid,
+                "{} is new or has grown, though the later {later} was applied, so older values could replace newer \
+                 ones; roll the table back, or {}",
+                input.location,
+                Doubt::LateFiles.way_out()
+            ),
+            None => Ok(()),
+        }
+    }
+
     /// The files that may have something new, each with how far it has been applied.
-    pub(super) fn waiting(&self, mut inputs: Vec<Input>) -> Result<Vec<(Input, Option<Mark>)>> {
+    pub(super) fn waiting(&self, mut inputs: Vec<Input>, accepted: &Accepted) -> Result<Vec<(Input, Option<Mark>)>> {
+        let is_gone = |name: &String| inputs.iter().all(|input| input.name != *name);
+        if let Some((name, mark)) = self.files.iter().find(|(name, mark)| !mark.is_complete() && is_gone(name))
+            && !accepted.has(Doubt::LateFiles)
+        {
+            let (line, way_out) = (mark.line, Doubt::LateFiles.way_out());
+            bail!(Invalid, "{name} is gone, and was applied only up to line {line}; put it back, or {way_out}");
+        }
         if let Some(earlier) = &self.earlier {
             let now = Earlier::among(&inputs, earlier.last.clone());
             let known = Vec::from_iter(inputs.drain(..now.files as usize));
-            let newest = known.iter().max_by_key(|input| input.modified_ms);
-            if let Some(late) = newest.filter(|_| now.files > earlier.files || now.bytes > earlier.bytes) {
-                let (late, last) = (&late.location, &earlier.last);
+            let has_more = now.files > earlier.files || now.bytes > earlier.bytes;
+            let is_same = (now.files, now.bytes) == (earlier.files, earlier.bytes)
+                && earlier.crc.is_none_or(|crc| now.crc == Some(crc));
+            // Deleted files can make up for a late one, which then shows only by when it came.
+            let seen_ms = earlier.seen_ms.or(self.files.values().filter_map(|mark| Some(mark.whole?.1)).max());
+            let newest = known.iter().filter(|_| !is_same).map(|input| (arrived_ms(input), &input.location)).max();
+            let is_late = |own: &(i64, _)| has_more || now.files == earlier.files || Some(own.0) > seen_ms;
+            if let Some((_, late)) = newest.filter(is_late) {
+                let last = &earlier.last;
                 bail!(
                     Invalid,
                     "a file such as {late} is new or has grown, though all up to {last} were applied; give its new lines a later name"
@@ -161,6 +246,25 @@ impl Earlier {
     fn among(inputs: &[Input], last: String) -> Self {
         let key = natural_key(&last);
         let own = &inputs[..inputs.partition_point(|input| natural_key(&input.name) <= key)];
-        Self { last, files: own.len() as u64, bytes: own.iter().map(|input| input.size).sum() }
+        let mut crc = crc32fast::Hasher::new();
+        own.iter().for_each(|input| crc.update(format!("{} {}\n", input.name, input.size).as_bytes()));
+        let (files, bytes) = (own.len() as u64, own.iter().map(|input| input.size).sum());
+        Self { last, files, bytes, crc: Some(crc.finalize()), seen_ms: None }
     }
+}
+
+/// Kafka's sinks write `topic+partition+offset`. Files of different partitions have no keys in common, and no order.
+fn lane_of(name: &str) -> Option<u32> {
+    let mut parts = name.rsplit('/').next()?.rsplitn(3, '+');
+    parts.nth(1)?.parse().ok().filter(|_| parts.next().is_some())
+}
+
+/// A local file that is moved into a folder keeps the time of its last change, but not that of its status.
+fn arrived_ms(input: &Input) -> i64 {
+    #[cfg(unix)]
+    if let Some(status) = local_path(&input.location).and_then(|path| std::fs::metadata(path).ok()) {
+        use std::os::unix::fs::MetadataExt;
+        return input.modified_ms.max(status.ctime() * 1000 + status.ctime_nsec() / 1_000_000);
+    }
+    input.modified_ms
 }

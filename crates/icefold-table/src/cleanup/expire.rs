@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use iceberg::TableUpdate;
 use tokio_util::sync::CancellationToken;
 
+use super::CATALOG_FORBIDS;
 use super::location::Candidates;
-use super::neighbours;
 use super::reach::Walk;
 use super::retention::{self, ExpireOptions, Expired};
 use crate::manifest::{Content, ManifestFile};
@@ -27,7 +27,7 @@ pub struct ExpireResult {
     pub deleted_statistics_files_count: u64,
     /// Leaves out the manifest lists, whose size metadata does not record.
     pub deleted_bytes_count: u64,
-    /// Why snapshots stay that would have gone.
+    /// Why snapshots or files stay that would have gone.
     pub notes: Vec<String>,
 }
 
@@ -60,6 +60,11 @@ impl Table {
         }
         let mut kept = Walk::default();
         let (mut freed, used_specs) = unless_cancelled(cancel, freed_by(&before, &planned, &mut kept)).await?;
+        if before.may_delete_files()? {
+            result.notes.extend(unless_cancelled(cancel, before.spare_files_of_others(&mut freed)).await?);
+        } else {
+            result.notes.push(format!("{} files stay, since {CATALOG_FORBIDS}", freed.files.drain().count()));
+        }
         result.expired_snapshots_count = planned.snapshots.len() as u64;
 
         if !options.dry_run {
@@ -130,10 +135,6 @@ async fn freed_by(before: &Table, expired: &Expired, kept: &mut Walk) -> Result<
         .await?;
     if freed.files.len() > without_files {
         kept.files(before, kept_manifests, |file| freed.spare(&file.path)).await?;
-    }
-    for twin in neighbours::twins(before).await? {
-        let walked = Walk::default().everything(&twin, |location| freed.spare(location)).await;
-        walked.map_err(|cause| neighbours::doubt(&twin.name().to_string(), cause))?;
     }
     Ok((freed, used_specs))
 }

@@ -73,6 +73,16 @@ impl<T> Candidates<T> {
         self.files.remove(&self.keys.of(location));
     }
 
+    /// Spares the files that lie in none of `folders`, and returns them.
+    pub(super) fn spare_outside(&mut self, folders: &[String]) -> Vec<Arc<str>> {
+        let store = |location: &str| (local_path(location).is_some(), prefix_of(location).1);
+        let folders = Vec::from_iter(folders.iter().map(|folder| (store(folder), folder_key(folder))));
+        let outside = self.files.extract_if(|key, (location, _)| {
+            !folders.iter().any(|(own, folder)| key.starts_with(folder) && *own == store(location))
+        });
+        outside.map(|(_, (location, _))| location).collect()
+    }
+
     /// In order.
     pub(super) fn locations(&self) -> Vec<Arc<str>> {
         let mut locations = Vec::from_iter(self.files.values().map(|file| file.0.clone()));

@@ -19,8 +19,11 @@ pub use retention::ExpireOptions;
 
 use self::location::Candidates;
 use self::reach::Walk;
+use crate::settings::Work;
 use crate::{Result, Table, bail};
 
+const DELETES_IMPORTED: &str = "icefold.delete-imported-files";
+const CATALOG_FORBIDS: &str = "the catalog sets s3.delete-enabled to false";
 const HOUR_MS: i64 = 3_600_000;
 const DAY_MS: i64 = 24 * HOUR_MS;
 
@@ -40,6 +43,7 @@ impl Table {
     /// Refuses properties that would stop every clean-up.
     pub fn check_retention(&self) -> Result<()> {
         self.properties().flag("gc.enabled", true)?;
+        self.properties().flag(DELETES_IMPORTED, false)?;
         retention::decide(self, &ExpireOptions::default(), 0).map(drop)
     }
 
@@ -50,19 +54,56 @@ impl Table {
         Ok(files)
     }
 
-    /// Drops the table, and deletes the files that it reaches and no table beside it does.
-    pub async fn purge(&self) -> Result<()> {
+    /// Whether the catalog lets its clients delete the table's files. It is an error if it asks for that to be done
+    /// in a way that is not supported.
+    pub fn may_delete_files(&self) -> Result<bool> {
+        self.storage().check(self.metadata().location(), Work::Delete)?;
+        self.folders().iter().try_fold(true, |so_far, folder| Ok(so_far && self.storage().may_delete(folder)?))
+    }
+
+    /// Takes out of `files` those that are not this table's to delete, and returns notes that say so.
+    async fn spare_files_of_others<T: Send>(&self, files: &mut Candidates<T>) -> Result<Vec<String>> {
+        let mut notes = Vec::new();
+        if !self.properties().flag(DELETES_IMPORTED, false)? {
+            let outside = files.spare_outside(&self.folders());
+            notes.extend(outside.iter().min().map(|first| {
+                format!(
+                    "{} files stay, such as {first}, since they lie outside the table's folders and may be another's; \
+                     with the table property {DELETES_IMPORTED} they would be deleted",
+                    outside.len()
+                )
+            }));
+        }
+        for other in neighbours::sharers(self).await? {
+            let (before, is_twin) = (files.files.len(), other.metadata().uuid() == self.metadata().uuid());
+            let mut walk = if is_twin { Walk::default() } else { Walk::allowing_missing() };
+            let walked = walk.everything(&other, |location| files.spare(location)).await;
+            walked.map_err(|cause| neighbours::doubt(&other.name().to_string(), cause))?;
+            let spared = before - files.files.len();
+            notes.extend((spared > 0).then(|| format!("{spared} files stay, since table {} has them", other.name())));
+        }
+        Ok(notes)
+    }
+
+    /// Drops the table, and deletes the files that are its alone. Returns notes on those that stay.
+    pub async fn purge(&self) -> Result<Vec<String>> {
         self.check_gc_enabled()?;
-        let mut files = Candidates::default();
+        let (mut files, may_delete) = (Candidates::default(), self.may_delete_files()?);
         Walk::default().everything(self, |location| files.insert(location.into(), ())).await?;
-        for twin in neighbours::twins(self).await? {
-            Walk::default().everything(&twin, |location| files.spare(location)).await?;
+        let notes = self.spare_files_of_others(&mut files).await?;
+        if !may_delete {
+            let refusal = format!("table {} was not dropped, since {CATALOG_FORBIDS}", self.name());
+            if let Some(note) = notes.first() {
+                bail!(Denied, "{refusal}, and its own purge would not know that {note}; drop it without PURGE");
+            }
+            self.catalog().purge_table(self.name()).await.map_err(|cause| cause.context(refusal))?;
+            return Ok(vec![format!("the catalog was asked to delete the files, since {CATALOG_FORBIDS}")]);
         }
         // The files go only once no catalog entry leads to them.
         if self.catalog().drop_table(self.name()).await? {
             let deleted = self.storage().delete_with_checksums(files.locations(), None).await;
             deleted.map_err(|cause| cause.context("the table was dropped, but some of its files remain"))?;
         }
-        Ok(())
+        Ok(notes)
     }
 }

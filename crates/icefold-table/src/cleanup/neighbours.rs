@@ -8,13 +8,12 @@ use serde::Deserialize;
 
 use super::location::{Keys, folder_key, prefix_of, split};
 use crate::catalog::TableName;
+use crate::folders::FOLDER_PROPERTIES;
 use crate::metadata_file::MetadataFile;
 use crate::resources::run_all;
 use crate::{Error, ErrorKind, Result, Table};
 
 const REQUESTS_AT_ONCE: usize = 16;
-const FOLDER_PROPERTIES: [&str; 4] =
-    ["write.data.path", "write.metadata.path", "write.object-storage.path", "write.folder-storage.path"];
 
 pub(super) fn doubt(other: &str, cause: Error) -> Error {
     cause.context(format_args!("no file was deleted, since it cannot be told which are those of {other}"))
@@ -24,12 +23,6 @@ pub(super) fn doubt(other: &str, cause: Error) -> Error {
 fn overlap(a: &str, b: &str) -> bool {
     let (a_key, b_key) = (folder_key(a), folder_key(b));
     prefix_of(a).1 == prefix_of(b).1 && (a_key.starts_with(&b_key) || b_key.starts_with(&a_key))
-}
-
-/// The folders that a table writes to.
-pub(super) fn folders(table: &Table) -> Vec<&str> {
-    let chosen = FOLDER_PROPERTIES.iter().filter_map(|key| table.properties().get(key));
-    chosen.chain([table.metadata().location()]).chain(table.metadata_location().map(|file| split(file).0)).collect()
 }
 
 /// The catalog's other tables, each with its metadata file. What the catalog does not let us see is left out.
@@ -57,17 +50,38 @@ async fn others(table: &Table, passes_over_failures: bool) -> Result<Vec<(TableN
     Ok(run_all(lookups, REQUESTS_AT_ONCE).await?.into_iter().flatten().collect())
 }
 
-/// The tables of the catalog that are this one under another name, as registering a metadata file again makes.
-pub(super) async fn twins(table: &Table) -> Result<Vec<Table>> {
-    let (own, mut twins) = (folders(table), Vec::new());
-    for (name, file) in others(table, true).await? {
-        if own.iter().any(|folder| overlap(folder, split(&file).0)) {
-            let other = Table::load(table.catalog(), table.storage(), &name).await;
-            let other = other.map_err(|cause| doubt(&format!("table {name}"), cause))?;
-            twins.extend(other.filter(|other| other.metadata().uuid() == table.metadata().uuid()));
+/// Whether a table says that it holds files which it did not write. Importing leaves a name mapping in every engine.
+fn borrows(table: &Table) -> bool {
+    table.properties().get("schema.name-mapping.default").is_some() || table.check_gc_enabled().is_err()
+}
+
+/// The tables of the catalog that may hold this one's files: those that have imported any, and this one under
+/// another name, as registering a metadata file again makes.
+pub(super) async fn sharers(table: &Table) -> Result<Vec<Table>> {
+    let look = |(name, file): (TableName, String)| {
+        let table = table.clone();
+        async move {
+            let is_near = table.folders().iter().any(|folder| overlap(folder, split(&file).0));
+            match Table::load(table.catalog(), table.storage(), &name).await {
+                Ok(other) => {
+                    Ok(other.filter(|other| other.metadata().uuid() == table.metadata().uuid() || borrows(other)))
+                }
+                Err(cause) if is_near => Err(doubt(&format!("table {name}"), cause)),
+                Err(_) => Ok(None),
+            }
         }
-    }
-    Ok(twins)
+    };
+    let looks = others(table, true).await?.into_iter().map(look).collect();
+    Ok(run_all(looks, REQUESTS_AT_ONCE).await?.into_iter().flatten().collect())
+}
+
+/// How another table of the catalog may have come to hold files under a folder.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Relation {
+    WritesThere,
+    Borrows,
+    /// Nothing says so, but its `write.data.path` may once have been there.
+    Unknown,
 }
 
 /// Whether a table that cannot be loaded may have files under `root`, going by what can be made of its metadata `file`.
@@ -84,8 +98,8 @@ async fn may_write_under(table: &Table, file: &str, root: &str) -> bool {
     chosen.chain([&json["location"]]).filter_map(|folder| folder.as_str()).any(|folder| overlap(folder, root))
 }
 
-/// The tables of the catalog that write under `root`, with `true`, and those that hold files imported from anywhere.
-pub(super) async fn in_catalog(table: &Table, root: &str) -> Result<Vec<(Table, bool)>> {
+/// The other tables of the catalog, each with how it may have files under `root`.
+pub(super) async fn in_catalog(table: &Table, root: &str) -> Result<Vec<(Table, Relation)>> {
     let look = |(name, file): (TableName, String)| {
         let (table, root) = (table.clone(), root.to_owned());
         async move {
@@ -96,12 +110,12 @@ pub(super) async fn in_catalog(table: &Table, root: &str) -> Result<Vec<(Table, 
                 }
                 Err(_) => None,
             };
-            Ok(other.and_then(|other| {
-                let is_near = folders(&other).iter().any(|folder| overlap(folder, &root));
-                let borrows = other.properties().get("schema.name-mapping.default").is_some()
-                    || other.check_gc_enabled().is_err();
-                (is_near || borrows).then_some((other, is_near))
-            }))
+            let relation = |other: &Table| match other.folders().iter().any(|folder| overlap(folder, &root)) {
+                true => Relation::WritesThere,
+                false if borrows(other) => Relation::Borrows,
+                false => Relation::Unknown,
+            };
+            Ok(other.map(|other| (other.clone(), relation(&other))))
         }
     };
     let looks = others(table, false).await?.into_iter().map(look).collect();

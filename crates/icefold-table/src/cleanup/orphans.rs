@@ -9,8 +9,9 @@ use iceberg::spec::MAIN_BRANCH;
 use tokio_util::sync::CancellationToken;
 
 use super::location::{Candidates, folder_key, prefix_of, split};
+use super::neighbours::{self, Relation};
 use super::reach::Walk;
-use super::{DAY_MS, neighbours};
+use super::{CATALOG_FORBIDS, DAY_MS};
 use crate::history::format_time;
 use crate::resources::{run_all, unless_cancelled};
 use crate::storage::{Listed, absolute_location};
@@ -65,10 +66,14 @@ impl Table {
         notice: &(dyn Fn(&str) + Send + Sync),
         cancel: &CancellationToken,
     ) -> Result<(Vec<Arc<str>>, u64)> {
-        let strays = unless_cancelled(cancel, self.refresh().await?.find_orphans(options, notice)).await?;
+        let table = self.refresh().await?;
+        if !options.dry_run && !table.may_delete_files()? {
+            bail!(Denied, "no file was deleted, since {CATALOG_FORBIDS}; dry_run lists the orphans");
+        }
+        let strays = unless_cancelled(cancel, table.find_orphans(options, notice)).await?;
         let orphans = strays.locations();
         if !options.dry_run {
-            let deletion = self.storage().delete_with_checksums(orphans.clone(), options.max_concurrent_deletes);
+            let deletion = table.storage().delete_with_checksums(orphans.clone(), options.max_concurrent_deletes);
             unless_cancelled(cancel, deletion).await?;
         }
         Ok((orphans, strays.files.values().map(|file| file.1.size).sum()))
@@ -82,7 +87,8 @@ impl Table {
         self.check_gc_enabled()?;
         self.check_not_encrypted()?;
         let now = Utc::now().timestamp_millis();
-        let cutoff = options.older_than.map_or(now - 3 * DAY_MS, |time| time.timestamp_millis());
+        let age = super::retention::max_age_in_athena(self)?.unwrap_or(0).max(3 * DAY_MS);
+        let cutoff = options.older_than.map_or(now.saturating_sub(age), |time| time.timestamp_millis());
         if cutoff > now - DAY_MS {
             let time = format_time(cutoff);
             bail!(
@@ -149,10 +155,10 @@ impl Table {
 
     fn root_to_clean(&self, options: &OrphanOptions) -> Result<String> {
         let Some(asked) = &options.location else { return Ok(self.metadata().location().trim_end_matches('/').into()) };
-        let is_own = |folder: &&str| {
+        let is_own = |folder: &String| {
             prefix_of(folder).1 == prefix_of(asked).1 && folder_key(asked).starts_with(&folder_key(folder))
         };
-        if !neighbours::folders(self).iter().any(is_own) {
+        if !self.folders().iter().any(is_own) {
             bail!(
                 Invalid,
                 "the location {asked} is outside table {}, and every file there would look like an orphan; name a \
@@ -218,9 +224,14 @@ impl Table {
         notice: &(dyn Fn(&str) + Send + Sync),
     ) -> Result<()> {
         let (mut known, mut others) = (vec![self.clone()], Vec::new());
-        for (table, is_near) in neighbours::in_catalog(self, root).await? {
+        let mut unrelated = Vec::new();
+        for (table, relation) in neighbours::in_catalog(self, root).await? {
+            if relation == Relation::Unknown {
+                unrelated.push(table);
+                continue;
+            }
             known.push(table.clone());
-            others.push((format!("table {}", table.name()), table, Vec::new(), !is_near));
+            others.push((format!("table {}", table.name()), table, Vec::new(), relation == Relation::Borrows));
         }
         for (table, versions) in neighbours::in_files(&known, metadata_files).await? {
             let label = format!("the table whose metadata is {}", table.metadata_location().unwrap_or_default());
@@ -240,6 +251,21 @@ impl Table {
             walked.map_err(|cause| neighbours::doubt(&label, cause))?;
             if before > strays.files.len() {
                 notice(&format!("{} files stay, since they belong to {label}", before - strays.files.len()));
+            }
+        }
+        // Only a table's manifests remember where it once wrote. One that nothing ties to this folder may be unreadable.
+        for table in unrelated {
+            let before = strays.files.len();
+            if before == 0 {
+                break;
+            }
+            Walk::allowing_missing().everything(&table, |location| strays.spare(location)).await.ok();
+            if before > strays.files.len() {
+                notice(&format!(
+                    "{} files stay, since they belong to table {}",
+                    before - strays.files.len(),
+                    table.name()
+                ));
             }
         }
         Ok(())

@@ -1,14 +1,42 @@
 //! How far some source has been applied to a table, committed together with the rows.
 //!
 //! It is kept twice. Each snapshot's summary has it, so that it goes back with a rollback. A table property has the
-//! latest, after the commit's sequence number, so that it outlasts expiry.
+//! latest, after the commit's sequence number, so that it outlasts expiry. A second property, the witness, names a
+//! snapshot at which the first was known to hold, since another engine may roll back and then expire the evidence.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use iceberg::TableUpdate;
-use iceberg::spec::MAIN_BRANCH;
+use iceberg::spec::{MAIN_BRANCH, SnapshotRef};
 
+use crate::manifest::Stats;
 use crate::{Result, Table, bail, error};
+
+const WITNESS_PREFIX: &str = "icefold.changes-witness.";
+
+/// Whether main still has the commit that a bookmark came with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Proof {
+    /// It does, or there is no bookmark.
+    Holds,
+    /// It was rolled back.
+    Undone,
+    /// Nothing is left that shows it.
+    Lost,
+}
+
+/// A position on main.
+struct Found<'a> {
+    /// Of the commit that reached it.
+    sequence_number: i64,
+    position: &'a str,
+    /// Whether the metadata file by itself shows that the commit is still in main's past.
+    is_proven: bool,
+}
+
+fn witness_key(key: &str) -> String {
+    key.replacen(Bookmark::PREFIX, WITNESS_PREFIX, 1)
+}
 
 /// The step from one position in a source to the next.
 #[derive(Debug, Clone)]
@@ -35,8 +63,9 @@ impl Bookmark {
         Ok(())
     }
 
-    pub(super) fn property(&self, sequence_number: i64) -> (String, String) {
-        (self.key.clone(), format!("{sequence_number} {}", self.after))
+    pub(super) fn properties(&self, sequence_number: i64, snapshot_id: i64) -> [(String, String); 2] {
+        let witness = (witness_key(&self.key), format!("{sequence_number} {snapshot_id}"));
+        [(self.key.clone(), format!("{sequence_number} {}", self.after)), witness]
     }
 }
 
@@ -51,42 +80,62 @@ impl Table {
         if moves.is_empty() && !updates.iter().any(expires) {
             return Ok(updates);
         }
-        let in_summaries = self.metadata().snapshots().flat_map(|own| own.summary().additional_properties.keys());
-        let keys =
-            self.metadata().properties().keys().chain(in_summaries).filter(|key| key.starts_with(Bookmark::PREFIX));
-        let keys = BTreeSet::from_iter(keys);
+        let keys = self.bookmark_keys();
         let moved = if moves.is_empty() || keys.is_empty() { self.clone() } else { self.preview(&moves)? };
+        let oldest = |table: &Table| Ok::<_, crate::Error>(table.oldest_on_main()?.map(|own| own.snapshot_id()));
+        let has_same_past = oldest(self)? == oldest(&moved)?;
         for key in keys {
-            let stored = self.properties().get(key);
-            let in_history = moved.ancestors(moved.head(MAIN_BRANCH)?).find_map(|own| {
-                Some(format!("{} {}", own.sequence_number(), own.summary().additional_properties.get(key)?))
-            });
-            let wanted = in_history.or_else(|| match moved.bookmark(key) {
-                Ok(position) => position.and(stored).map(String::from),
+            let was_proven = has_same_past && self.find_bookmark(key).ok().flatten().is_some_and(|own| own.is_proven);
+            let (position, witness) = match (moved.find_bookmark(key), moved.head(MAIN_BRANCH)?) {
+                (Ok(Some(Found { sequence_number, position, is_proven })), Some(head)) => (
+                    Some(format!("{sequence_number} {position}")),
+                    (is_proven || was_proven).then(|| format!("{sequence_number} {}", head.snapshot_id())),
+                ),
+                (Ok(_), _) => (None, None),
                 // Later than any snapshot, so that it stays an error.
-                Err(_) => Some(format!("{} unknown", i64::MAX)),
-            });
-            match wanted {
-                wanted if wanted.as_deref() == stored => {}
-                Some(value) => updates.push(TableUpdate::SetProperties { updates: [(key.clone(), value)].into() }),
-                None => updates.push(TableUpdate::RemoveProperties { removals: vec![key.clone()] }),
+                (Err(_), _) => (Some(format!("{} unknown", i64::MAX)), None),
+            };
+            for (key, wanted) in [(key.clone(), position), (witness_key(key), witness)] {
+                match wanted {
+                    wanted if wanted.as_deref() == self.properties().get(&key) => {}
+                    Some(value) => updates.push(TableUpdate::SetProperties { updates: [(key, value)].into() }),
+                    None => updates.push(TableUpdate::RemoveProperties { removals: vec![key] }),
+                }
             }
         }
         Ok(updates)
     }
 
-    /// The position that main has reached in the source called `key`.
+    /// The names of all sources that the table has, or has had, a position in.
+    pub fn bookmark_keys(&self) -> BTreeSet<&String> {
+        let in_summaries = self.metadata().snapshots().flat_map(|own| own.summary().additional_properties.keys());
+        self.metadata()
+            .properties()
+            .keys()
+            .chain(in_summaries)
+            .filter(|key| key.starts_with(Bookmark::PREFIX))
+            .collect()
+    }
+
+    /// The position that main has reached in the source called `key`, unless [`Self::prove_bookmark`] says otherwise.
     pub fn bookmark(&self, key: &str) -> Result<Option<&str>> {
-        let mut oldest = None;
-        for snapshot in self.ancestors(self.head(MAIN_BRANCH)?) {
+        Ok(self.find_bookmark(key)?.map(|found| found.position))
+    }
+
+    fn oldest_on_main(&self) -> Result<Option<&SnapshotRef>> {
+        Ok(self.ancestors(self.head(MAIN_BRANCH)?).last())
+    }
+
+    fn find_bookmark(&self, key: &str) -> Result<Option<Found<'_>>> {
+        let line = Vec::from_iter(self.ancestors(self.head(MAIN_BRANCH)?));
+        for snapshot in &line {
             if let Some(position) = snapshot.summary().additional_properties.get(key) {
-                return Ok(Some(position));
+                return Ok(Some(Found { sequence_number: snapshot.sequence_number(), position, is_proven: true }));
             }
-            oldest = Some(snapshot);
         }
-        let (Some(oldest), Some(latest)) =
-            (oldest.filter(|own| own.parent_snapshot_id().is_some()), self.properties().get(key))
-        else {
+        // PyIceberg's expiry leaves the oldest snapshot without a parent, so that alone does not make it the first.
+        let has_a_past = |oldest: &&&SnapshotRef| oldest.parent_snapshot_id().is_some() || oldest.sequence_number() > 1;
+        let (Some(oldest), Some(latest)) = (line.last().filter(has_a_past), self.properties().get(key)) else {
             return Ok(None);
         };
         let start_over = format!("to apply its source from the start, UNSET TBLPROPERTIES ('{key}')");
@@ -98,6 +147,41 @@ impl Table {
             let name = self.name();
             bail!(Invalid, "table {name} was rolled back to a position in its changes that has expired; {start_over}");
         }
-        Ok(Some(position))
+        let witness = self.properties().get(&witness_key(key));
+        let mut past = line.iter().map(|own| own.snapshot_id()).chain(oldest.parent_snapshot_id());
+        let is_proven = past.any(|id| witness == Some(&format!("{sequence_number} {id}")));
+        Ok(Some(Found { sequence_number, position, is_proven }))
+    }
+
+    /// Finds out whether main still has the commit of the bookmark `key`, from earlier metadata and the manifests.
+    pub async fn prove_bookmark(&self, key: &str) -> Result<Proof> {
+        let (Some(Found { sequence_number, is_proven: false, .. }), Some(oldest)) =
+            (self.find_bookmark(key)?, self.oldest_on_main()?)
+        else {
+            return Ok(Proof::Holds);
+        };
+        // Sequence numbers are the table's, so a number on main is from that very commit, or a rewrite just after it.
+        for manifest in self.manifests(oldest).await?.iter().filter(|own| own.min_sequence_number <= sequence_number) {
+            let numbers = self.entries(manifest, &Stats::none()).await?.into_iter().map(|entry| entry.sequence_number);
+            if numbers.chain([manifest.sequence_number]).any(|number| number == sequence_number) {
+                return Ok(Proof::Holds);
+            }
+        }
+        let (mut snapshots, mut reached) = (HashMap::<i64, SnapshotRef>::new(), oldest.snapshot_id());
+        for logged in self.metadata().metadata_log().iter().rev() {
+            let earlier = Self::from_file(self.catalog(), self.storage(), self.name(), &logged.metadata_file).await;
+            let Ok(earlier) = earlier else { continue };
+            // The older file goes first, since it may still have a parent that an expiry took away.
+            snapshots.extend(earlier.metadata().snapshots().map(|own| (own.snapshot_id(), own.clone())));
+            while let Some(parent) = snapshots.get(&reached).and_then(|own| snapshots.get(&own.parent_snapshot_id()?)) {
+                match parent.sequence_number() {
+                    number if number == sequence_number => return Ok(Proof::Holds),
+                    number if number < sequence_number => return Ok(Proof::Undone),
+                    number if number >= snapshots[&reached].sequence_number() => return Ok(Proof::Lost),
+                    _ => reached = parent.snapshot_id(),
+                }
+            }
+        }
+        Ok(Proof::Lost)
     }
 }

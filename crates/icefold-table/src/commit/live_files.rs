@@ -11,12 +11,21 @@ use crate::resources::run_all;
 use crate::scan::{DeleteIndex, MANIFESTS_AT_ONCE};
 use crate::{Result, Table};
 
+type ManifestKey = (Arc<str>, Option<i64>);
+
+fn key_of(manifest: &ManifestFile) -> ManifestKey {
+    (manifest.path.clone(), manifest.first_row_id)
+}
+
 #[derive(Default)]
 pub(super) struct Cache {
-    manifests: HashMap<Arc<str>, Arc<[Arc<Entry>]>>,
+    /// By path and first row id, since a later commit may give the same manifest one.
+    manifests: HashMap<ManifestKey, Arc<[Arc<Entry>]>>,
     /// Which statistics the data manifests were read with.
     data_stats: Option<Stats>,
     targets: HashMap<FileId, Arc<HashSet<Arc<str>>>>,
+    /// The files whose rows have been found to be what their statistics said.
+    pub(super) confirmed: HashSet<Arc<str>>,
 }
 
 pub(super) struct LiveFiles {
@@ -57,7 +66,7 @@ impl Cache {
         let placing = change.overwrites.iter().flat_map(|_| Overwrite::columns(table));
         let stats = Stats::only(index.equality_ids().into_iter().chain(placing));
         if self.data_stats.replace(stats.clone()).is_some_and(|earlier| earlier != stats) {
-            self.manifests.retain(|path, _| by_manifest.contains_key(path));
+            self.manifests.retain(|(path, _), _| by_manifest.contains_key(path));
         }
         let data_lists = self.read(table, &data_manifests, &stats).await?;
         let mut data = HashMap::default();
@@ -76,12 +85,12 @@ impl Cache {
     ) -> Result<HashMap<Arc<str>, Arc<[Arc<Entry>]>>> {
         let read = |manifest: &&ManifestFile| {
             let (table, manifest, stats) = (table.clone(), (*manifest).clone(), stats.clone());
-            async move { Ok((manifest.path.clone(), table.live_entries(&manifest, &stats).await?.into())) }
+            async move { Ok((key_of(&manifest), table.live_entries(&manifest, &stats).await?.into())) }
         };
         let unread =
-            manifests.iter().filter(|manifest| !self.manifests.contains_key(&manifest.path)).map(read).collect();
+            manifests.iter().filter(|manifest| !self.manifests.contains_key(&key_of(manifest))).map(read).collect();
         self.manifests.extend(run_all(unread, MANIFESTS_AT_ONCE).await?);
-        Ok(manifests.iter().filter_map(|m| Some((m.path.clone(), self.manifests.get(&m.path)?.clone()))).collect())
+        Ok(manifests.iter().filter_map(|m| Some((m.path.clone(), self.manifests.get(&key_of(m))?.clone()))).collect())
     }
 
     /// The data files that a position delete file refers to. If metadata does not say, the file is read: a streaming

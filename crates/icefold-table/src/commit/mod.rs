@@ -17,11 +17,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use bookmark::Bookmark;
+pub use bookmark::{Bookmark, Proof};
 use iceberg::TableRequirement;
 use iceberg::spec::{FormatVersion, Operation, SnapshotRef};
 pub use merge::Regrouping;
-pub use overwrite::Overwrite;
+pub use overwrite::{Overwrite, OwnScan};
 use tokio_util::sync::CancellationToken;
 
 use self::retry::Backoff;
@@ -51,6 +51,8 @@ pub struct Change {
     pub restated: Vec<(DataFile, i64)>,
     /// Rows that it removes, whatever files they are in by then.
     pub overwrites: Option<Overwrite>,
+    /// The scans of the same branch that an overwrite's new rows were made from.
+    pub own_scans: Vec<OwnScan>,
     /// Manifests that it writes again, which must be there.
     pub regroups: Option<Regrouping>,
     /// What it was worked out from.
@@ -127,6 +129,7 @@ impl Change {
             drops_all_dead_deletes: false,
             restated: Vec::new(),
             overwrites: None,
+            own_scans: Vec::new(),
             regroups: None,
             premise: None,
             properties: HashMap::new(),
@@ -148,6 +151,7 @@ impl Table {
         properties.manifest_size()?;
         properties.manifests_to_merge()?;
         properties.flag("write.metadata.delete-after-commit.enabled", false)?;
+        self.check_folder("write.metadata.path")?;
         self.storage().check_reachable(&self.metadata_path("x"))?;
         let rebuilt = self.metadata_file().updated(self.metadata_location(), &[]);
         rebuilt

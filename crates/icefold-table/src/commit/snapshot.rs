@@ -115,7 +115,12 @@ impl<'a> SnapshotBuilder<'a> {
         }
         removed.extend(change.removed.iter().cloned());
         if let Some(overwrite) = &change.overwrites {
-            removed.extend(overwrite.files(table, &change.added, live.data.values())?.into_iter().map(DataFile::id));
+            let reach = overwrite.reach(table, &change.added)?;
+            let replaced = reach.files(live.data.values().collect(), &mut self.cache.confirmed).await?;
+            for scan in &change.own_scans {
+                reach.check_scan(scan, head, &replaced).await?;
+            }
+            removed.extend(replaced.into_iter().map(|entry| entry.file.id()));
         }
         let dead_deletes = dead_deletes::find(table, &live, &mut self.cache, change, &removed).await?;
         removed.extend(dead_deletes.iter().map(|delete| delete.file.id()));
@@ -293,8 +298,10 @@ impl<'a> SnapshotBuilder<'a> {
         let mut updates = vec![TableUpdate::AddSnapshot { snapshot: snapshot.clone() }];
         updates.extend(table.pointing(branch, self.snapshot_id));
         let properties = self.change.properties.iter().map(|(key, (_, value))| (key.clone(), value.clone()));
-        let properties =
-            Vec::from_iter(properties.chain(self.change.bookmark.iter().map(|own| own.property(sequence_number))));
+        let properties = Vec::from_iter(
+            properties
+                .chain(self.change.bookmark.iter().flat_map(|own| own.properties(sequence_number, self.snapshot_id))),
+        );
         updates.extend(
             (!properties.is_empty()).then(|| TableUpdate::SetProperties { updates: properties.into_iter().collect() }),
         );

@@ -68,6 +68,10 @@ pub(super) async fn find_conflict(
         else {
             return Ok(Some(format!("another writer removed {path}")));
         };
+        // The first commit of format version 3 numbers every row, and the outputs were written without those ids.
+        if current.file.first_row_id != input.file().first_row_id && !rewrite.outputs.is_empty() {
+            return Ok(Some(format!("another writer gave ids to the rows of {path}")));
+        }
         if input
             .deletes
             .iter()

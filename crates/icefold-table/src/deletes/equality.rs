@@ -113,7 +113,8 @@ impl KeyColumns {
         };
         let paths = delete.equality_ids.iter().map(path).collect::<Result<Vec<_>>>()?;
         let reader = || Reader::new(table, paths.iter().map(ColumnPath::alone).collect(), Form::new(Strings::Offsets));
-        let (of_deletes, of_data) = (reader()?.for_delete_files(), reader()?.with_predicate(predicate.clone()));
+        let (of_deletes, of_data) =
+            (reader()?.for_delete_files(), reader()?.with_predicate(predicate.clone()).for_query());
         Ok(Self { of_deletes: Arc::new(of_deletes), of_data: Arc::new(of_data), paths })
     }
 

@@ -12,7 +12,7 @@ pub use compact::DeleteCompaction;
 use foldhash::{HashMap, HashSet};
 use roaring::RoaringBitmap;
 
-use crate::manifest::{Content, Entry, FileId};
+use crate::manifest::{Content, DataFile, Entry, FileId};
 use crate::predicate::Predicate;
 use crate::resources::{Reservation, Resources, run_all};
 use crate::scan::ScanTask;
@@ -62,11 +62,6 @@ impl DeletedRows {
         let by_key = by_key.into_iter().map(|(delete, _)| delete).collect();
         equality::mark(table, by_key, tasks, predicate, resources, &mut deleted).await?;
 
-        for task in tasks {
-            if let Some(rows) = deleted.get_mut(&task.file().path) {
-                rows.remove_range(task.file().record_count as u32..);
-            }
-        }
         deleted.retain(|_, rows| !rows.is_empty());
         let memory = resources.memory.reserve("icefold deleted rows");
         if !memory.try_resize(deleted.values().map(RoaringBitmap::serialized_size).sum()) {
@@ -90,6 +85,8 @@ impl DeletedRows {
 
     /// How many rows of a file are not deleted.
     pub fn live_rows(&self, task: &ScanTask) -> u64 {
-        task.file().record_count - self.by_file.get(&task.file().path).map_or(0, |rows| rows.len())
+        let DataFile { path, record_count, .. } = task.file();
+        // Positions past the file's end delete nothing.
+        record_count - self.by_file.get(path).map_or(0, |rows| rows.range_cardinality(..*record_count as u32))
     }
 }

@@ -50,8 +50,8 @@ async fn read_vector(table: &Table, file: &DataFile) -> Result<RoaringBitmap> {
     let (Some(offset @ 0..), Some(size @ 12..)) = (file.content_offset, file.content_size) else {
         bail!(Corrupt, "the manifest does not say where it is");
     };
-    let source = Source::open(table.storage(), &file.path, file.size).await?;
-    let blob = source.read(offset as u64..offset as u64 + size as u64).await?;
+    let mut source = Source::open(table.storage(), &file.path, file.size).await?;
+    let blob = source.read_first(|_| offset as u64..offset as u64 + size as u64).await?;
     let (content, checksum) = blob[4..].split_at(blob.len() - 8);
     let Some(bitmap) = content.strip_prefix(&VECTOR_MAGIC) else { bail!(Corrupt, "it is no deletion vector") };
     if blob[..4] != (content.len() as u32).to_be_bytes() || checksum != crc32fast::hash(content).to_be_bytes() {

@@ -43,7 +43,7 @@ pub enum Position {
 
 /// The updates that make `changes`, in order, along with the properties that name the columns.
 pub fn change_columns(table: &Table, changes: &[(Vec<String>, ColumnChange)]) -> Result<Vec<TableUpdate>> {
-    let current = table.metadata().current_schema();
+    let current = table.schema();
     let (mut fields, mut identifiers) = (table.fields().to_vec(), BTreeSet::from_iter(current.identifier_field_ids()));
     // Setting the identifier fields replaces them.
     if changes.iter().any(|change| matches!(change.1, ColumnChange::Identify(true))) {

@@ -7,5 +7,5 @@ mod refs;
 
 pub(crate) use columns::children;
 pub use columns::{ColumnChange, Position, change_columns};
-pub use partitioning::{PartitionField, change_partitioning};
+pub use partitioning::{PartitionField, add_unpartitioned_spec, change_partitioning};
 pub use refs::{RefChange, WhenPresent, drop_ref, set_ref};

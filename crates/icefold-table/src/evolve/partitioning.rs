@@ -1,7 +1,7 @@
 //! Adds and drops partition fields. Files keep the spec that they were written under.
 
 use iceberg::TableUpdate;
-use iceberg::spec::{self, FormatVersion, Transform};
+use iceberg::spec::{self, FormatVersion, Transform, UnboundPartitionSpec};
 use serde_json::json;
 
 use crate::{Result, Table, bail, error, names};
@@ -64,4 +64,15 @@ pub fn change_partitioning(
     let spec = serde_json::from_value(json!({"spec-id": spec_id, "fields": fields}));
     let spec = spec.map_err(|cause| error!(Internal, "{cause}"))?;
     Ok(vec![TableUpdate::AddSpec { spec }, TableUpdate::SetDefaultSpec { spec_id: -1 }])
+}
+
+/// Gives the table a spec without fields, unless it has one. New files are not written by it.
+///
+/// It is the only spec whose equality deletes reach every partition.
+pub fn add_unpartitioned_spec(table: &Table) -> Vec<TableUpdate> {
+    if table.specs().any(|spec| spec.is_unpartitioned()) {
+        return Vec::new();
+    }
+    let id = table.specs().map(|spec| spec.id + 1).max().unwrap_or(0);
+    vec![TableUpdate::AddSpec { spec: UnboundPartitionSpec::builder().with_spec_id(id).build() }]
 }

@@ -7,11 +7,12 @@ use parquet::basic::{ConvertedType, Type as Physical};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::SchemaDescriptor;
 
-use crate::read::OpenFile;
+use crate::predicate::Claims;
+use crate::read::{OpenFile, calendar};
 use crate::storage::{Input, Storage};
 use crate::value::signed_big_endian;
 use crate::write::{Bounds, Measured};
-use crate::{Result, Value, bail};
+use crate::{Result, Value};
 
 /// The distinct schemas of a folder's files.
 pub(super) type Schemas = Mutex<Vec<Arc<SchemaDescriptor>>>;
@@ -22,20 +23,23 @@ pub(super) struct Footer {
     pub(super) split_offsets: Vec<i64>,
     /// By Parquet column, with times in the unit that they are stored in.
     pub(super) leaves: Vec<Measured>,
+    /// A column with dates or times that only a reader which converts the old calendar gets right.
+    pub(super) shifted_column: Option<String>,
 }
 
 impl Footer {
     pub(super) async fn read(storage: &Storage, input: &Input, schemas: &Schemas) -> Result<Self> {
-        let (_, metadata) = OpenFile::footer(storage, &input.location, input.size, None).await?;
+        let file = OpenFile::at(storage, &input.location, input.size).await?;
+        let (metadata, shifted) = (&file.metadata, calendar::shifted_columns(&file).await?);
         let own = metadata.file_metadata().schema_descr_ptr();
         let mut leaves = vec![Measured::NOTHING; own.num_columns()];
-        let (mut rows, mut split_offsets) = (0u64, Vec::new());
+        let mut split_offsets = Vec::new();
         for group in metadata.row_groups() {
-            let Ok(own_rows) = u32::try_from(group.num_rows()) else { bail!(Corrupt, "its row count is out of range") };
-            rows += u64::from(own_rows);
             split_offsets.extend(group.columns().first().map(|chunk| OpenFile::bytes_of(chunk).start as i64));
             leaves.iter_mut().zip(group.columns()).for_each(|(all, chunk)| all.include(measure(chunk)));
         }
+        shifted.iter().for_each(|&leaf| leaves[leaf].bounds = Bounds::Unknown);
+        let shifted_column = shifted.first().map(|&leaf| own.column(leaf).path().string());
         // Readers split a file at these, and take them to ascend.
         if !split_offsets.is_sorted_by(|a, b| a < b) {
             split_offsets.clear();
@@ -45,7 +49,7 @@ impl Footer {
             schemas.push(own);
             schemas.len() - 1
         });
-        Ok(Self { schema, rows, split_offsets, leaves })
+        Ok(Self { schema, rows: file.rows(), split_offsets, leaves, shifted_column })
     }
 }
 
@@ -75,10 +79,14 @@ fn measure(chunk: &ColumnChunkMetaData) -> Measured {
     // Writers differ on which zero they record.
     let zero_as = |zero: f64, value: Value| if value.as_float() == Some(0.0) { Value::Float(zero) } else { value };
     let (low, high) = (value(stats.and_then(|s| s.min_bytes_opt())), value(stats.and_then(|s| s.max_bytes_opt())));
-    let bounds = match (low.map(|low| zero_as(-0.0, low)), high.map(|high| zero_as(0.0, high))) {
-        _ if nulls == Some(chunk.num_values()) => Bounds::Empty,
-        (Some(low), Some(high)) if low <= high && !high.is_nan() => Bounds::Between(low, high),
-        _ => Bounds::Unknown,
+    let (lower, upper) = (low.map(|low| zero_as(-0.0, low)), high.map(|high| zero_as(0.0, high)));
+    let (rows, is_required) = (chunk.num_values() as u64, column.max_def_level() == 0);
+    let claims = Claims { rows, is_required, nulls, lower, upper, ..Claims::default() };
+    let (nulls, bounds) = match (claims.are_possible(), claims.lower, claims.upper) {
+        (false, ..) => (is_required.then_some(0), Bounds::Unknown),
+        _ if nulls == Some(chunk.num_values()) => (nulls, Bounds::Empty),
+        (_, Some(low), Some(high)) if low <= high && !high.is_nan() => (nulls, Bounds::Between(low, high)),
+        _ => (nulls, Bounds::Unknown),
     };
     Measured { size: chunk.compressed_size(), values: chunk.num_values(), nulls, nans: None, bounds }
 }

@@ -17,6 +17,7 @@ use crate::catalog::TableName;
 use crate::manifest::{DataFile, Entry, Status};
 use crate::partition::Partition;
 use crate::portable::NoCatalog;
+use crate::read::guarded;
 use crate::resources::run_all;
 use crate::scan::ScanTask;
 use crate::schema::shape::{Clash, Shape, same_name};
@@ -79,7 +80,7 @@ impl Folder {
         let read = |(input, values): (Input, Vec<Option<String>>)| {
             let (storage, schemas) = (storage.clone(), schemas.clone());
             async move {
-                let footer = Footer::read(&storage, &input, &schemas).await;
+                let footer = guarded(Footer::read(&storage, &input, &schemas)).await;
                 let footer = footer.map_err(|cause| cause.context(format_args!("cannot read {}", input.location)))?;
                 Ok((input, values, footer))
             }
@@ -137,8 +138,24 @@ impl Folder {
         Ok((Schema::builder().with_fields(fields).build()?, spec.build()))
     }
 
+    /// Refuses files that a reader gets wrong unless it converts Java's old calendar, as only `read_parquet` does.
+    pub fn check_calendar(&self) -> Result<()> {
+        match self.files.iter().find_map(|(input, _, footer)| Some((input, footer.shifted_column.as_ref()?))) {
+            Some((input, column)) => bail!(
+                Unsupported,
+                "{}: column {column} has dates or times in Java's old calendar, which would shift if it were read \
+                 in place; copy its rows with read_parquet",
+                input.location
+            ),
+            None => Ok(()),
+        }
+    }
+
     /// The files as `table` would hold them, or an error that names the first that it cannot.
     pub fn import_into(self, table: &Table, readers: Readers) -> Result<Import> {
+        if readers == Readers::Any {
+            self.check_calendar()?;
+        }
         let (spec, sources) = paths::spec_for(table, &self.keys).map_err(|cause| cause.context(&self.path))?;
         let mapping = mapping::for_files(table, self.schemas.iter().map(|schema| &*schema.0))?;
         let format = FileFormat::new(table, table.fields(), spec.id, &Layout::Packed)?;

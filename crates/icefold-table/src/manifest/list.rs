@@ -21,7 +21,7 @@ pub struct ManifestFile {
     pub sequence_number: i64,
     pub min_sequence_number: i64,
     pub added_snapshot_id: i64,
-    /// Format v1 may leave the counts out.
+    /// `None` if they are left out, as format v1 allows, or cannot be true.
     pub counts: Option<Counts>,
     pub partitions: Vec<FieldSummary>,
     pub key_metadata: Option<Box<[u8]>>,
@@ -65,7 +65,13 @@ impl Counts {
         self.rows[place] = self.rows[place].saturating_add(rows as i64);
     }
 
-    fn of(entries: &[Entry]) -> Self {
+    /// Whether some manifest could have them.
+    fn are_possible(&self) -> bool {
+        self.files.into_iter().zip(self.rows).all(|(files, rows)| files.min(rows) >= 0 && (files > 0 || rows == 0))
+            && self.files != [0; 3]
+    }
+
+    pub(super) fn of(entries: &[Entry]) -> Self {
         let mut counts = Self::default();
         entries.iter().for_each(|entry| counts.add(entry.status, entry.file.record_count));
         counts
@@ -75,7 +81,11 @@ impl Counts {
 impl FieldSummary {
     pub(crate) fn summary(&self, kind: &PrimitiveType) -> Summary {
         let bound = |bytes: &Option<Box<[u8]>>| Value::from_bytes(bytes.as_deref()?, kind);
-        let mut summary = Summary::between(kind, bound(&self.lower), bound(&self.upper));
+        let (lower, upper) = (bound(&self.lower), bound(&self.upper));
+        if lower.as_ref().zip(upper.as_ref()).is_some_and(|(lower, upper)| lower > upper) {
+            return Summary::unknown(kind);
+        }
+        let mut summary = Summary::between(kind, lower, upper);
         summary.nulls = self.contains_null;
         summary.nans &= self.contains_nan != Some(false);
         summary
@@ -115,9 +125,9 @@ impl Table {
         Ok(manifests)
     }
 
-    /// Fills in the counts that a v1 manifest list left out, which later versions require.
+    /// Counts the manifest's entries if the list has no counts, or has ones by which a commit would drop the manifest.
     pub(crate) async fn with_counts(&self, mut manifest: ManifestFile) -> Result<ManifestFile> {
-        if manifest.counts.is_none() {
+        if manifest.counts.is_none_or(|counts| counts.live_files() == 0) {
             manifest.counts = Some(Counts::of(&self.entries(&manifest, &Stats::none()).await?));
         }
         Ok(manifest)
@@ -146,7 +156,8 @@ fn decode(decoder: &mut Decoder<'_>, schema: &Schema) -> Option<ManifestFile> {
         }
     }
     let all = |counts: [Option<i64>; 3]| Some([counts[0]?, counts[1]?, counts[2]?]);
-    manifest.counts = all(files).zip(all(rows)).map(|(files, rows)| Counts { files, rows });
+    manifest.counts =
+        all(files).zip(all(rows)).map(|(files, rows)| Counts { files, rows }).filter(Counts::are_possible);
     (!manifest.path.is_empty()).then_some(manifest)
 }
 

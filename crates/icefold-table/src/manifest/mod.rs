@@ -18,7 +18,7 @@ pub(crate) use write::ManifestWriter;
 
 use crate::file_name::FileName;
 use crate::partition::Partition;
-use crate::predicate::Summary;
+use crate::predicate::{Claims, Summary};
 use crate::schema::DELETED_FILE_PATH;
 use crate::value::Value;
 
@@ -54,6 +54,8 @@ pub struct DataFile {
     pub format: Arc<str>,
     pub partition: Partition,
     pub record_count: u64,
+    /// Set if the count is zero, or other metadata contradicts it, and the file has not been asked yet.
+    pub is_count_in_doubt: bool,
     pub size: u64,
     /// Ordered by field id.
     pub columns: Vec<ColumnStats>,
@@ -107,6 +109,7 @@ impl DataFile {
             format: "PARQUET".into(),
             partition,
             record_count: 0,
+            is_count_in_doubt: false,
             size: 0,
             columns: Vec::new(),
             key_metadata: None,
@@ -135,19 +138,22 @@ impl DataFile {
         self.columns.binary_search_by_key(&id, |column| column.id).ok().map(|at| &self.columns[at])
     }
 
-    /// What a column may hold, going by its statistics.
+    /// What a column may hold, going by its statistics. [`crate::Table::summary`] checks them against the schema too.
     pub fn summary(&self, id: i32, kind: &PrimitiveType) -> Summary {
-        let Some(stats) = self.column(id) else { return Summary::unknown(kind) };
+        self.checked_summary(id, kind, false)
+    }
+
+    pub(crate) fn checked_summary(&self, id: i32, kind: &PrimitiveType, is_required: bool) -> Summary {
+        let Some(&ColumnStats { values, nulls, nans, ref lower, ref upper, .. }) = self.column(id) else {
+            return Summary::unknown(kind);
+        };
         // Java combines the bounds of a file's row groups as if UUIDs were signed, which can leave values out.
         let is_sound =
             *kind != PrimitiveType::Uuid || self.split_offsets.len() == 1 || FileName::of(&self.path).is_some();
         let bound = |bytes: &Option<Box<[u8]>>| Value::from_bytes(bytes.as_deref().filter(|_| is_sound)?, kind);
-        let mut summary = Summary::between(kind, bound(&stats.lower), bound(&stats.upper));
-        let only_nulls = stats.values.is_some() && stats.values == stats.nulls;
-        summary.nulls = stats.nulls != Some(0);
-        summary.nans &= stats.nans != Some(0) && !only_nulls;
-        summary.values = stats.values != Some(stats.nulls.unwrap_or(0).saturating_add(stats.nans.unwrap_or(0)));
-        summary
+        let (rows, lower, upper) = (self.record_count, bound(lower), bound(upper));
+        let claims = Claims { rows, is_required, values, nulls, nans, lower, upper };
+        claims.summary(kind).unwrap_or_else(|| Summary::unknown(kind))
     }
 
     /// The one data file that this position delete file or deletion vector refers to, if metadata says so.

@@ -1,11 +1,12 @@
 //! Reads a manifest's entries.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use futures::stream::{self, BoxStream, StreamExt};
 use iceberg::spec::{FormatVersion, PrimitiveType};
 
-use super::{ColumnStats, Content, DataFile, Entry, ManifestFile, Status};
+use super::{ColumnStats, Content, Counts, DataFile, Entry, ManifestFile, Status};
 use crate::avro::{Container, Decoder, Schema};
 use crate::partition::{Partition, Spec};
 use crate::resources::in_order;
@@ -81,15 +82,20 @@ fn decode_all(
     spec: &Spec,
     stats: &Stats,
 ) -> Result<Vec<Entry>> {
-    // An Avro file that is cut between two blocks is well formed, and would silently lose files.
-    if (bytes.len() as i64) < manifest.length {
-        bail!(Corrupt, "it is cut short: it has {} bytes and should have {}", bytes.len(), manifest.length);
-    }
     let blank = DataFile::new("".into(), Partition { spec_id: spec.id, values: [].into() });
-    let mut reader = EntryReader { manifest, committed_at, spec, stats, blank, next_row_id: manifest.first_row_id };
+    let (next_row_id, uncounted) = (manifest.first_row_id, Vec::new());
+    let mut reader = EntryReader { manifest, committed_at, spec, stats, blank, next_row_id, files: 0, uncounted };
     let mut entries = Vec::new();
     Container::open(bytes)?
         .for_each(|decoder, schema| reader.entry(decoder, schema).map(|entry| entries.push(entry)))?;
+    let counts = Counts::of(&entries);
+    // An Avro file that is cut between two blocks is well formed, and would silently lose files.
+    if (bytes.len() as i64) < manifest.length && manifest.counts.is_none_or(|listed| listed.files != counts.files) {
+        bail!(Corrupt, "it is cut short: it has {} bytes and should have {}", bytes.len(), manifest.length);
+    }
+    if manifest.counts.is_some_and(|listed| listed.live_rows() != counts.live_rows()) {
+        reader.uncounted.into_iter().for_each(|place| entries[place].file.is_count_in_doubt = true);
+    }
     Ok(entries)
 }
 
@@ -101,6 +107,9 @@ struct EntryReader<'a> {
     /// Holds the last partition too, so that neighbours share one copy.
     blank: DataFile,
     next_row_id: Option<i64>,
+    /// How many have been read, and the places of those with no count of values to check their row count by.
+    files: usize,
+    uncounted: Vec<usize>,
 }
 
 impl EntryReader<'_> {
@@ -145,6 +154,8 @@ impl EntryReader<'_> {
     fn file(&mut self, decoder: &mut Decoder<'_>, schema: &Schema) -> Option<DataFile> {
         const CONTENTS: [Content; 3] = [Content::Data, Content::PositionDeletes, Content::EqualityDeletes];
         let mut file = self.blank.clone();
+        // Unset until a column's values are counted, and then whether any column has a value for each row.
+        let is_count_confirmed = Cell::new(None);
         for field in decoder.fields(schema)? {
             let (schema, columns) = (&field.schema, &mut file.columns);
             match field.id {
@@ -157,10 +168,18 @@ impl EntryReader<'_> {
                     }
                 }
                 102 => file.partition = self.partition(decoder, schema)?,
-                103 => file.record_count = decoder.number(schema)??.try_into().ok()?,
-                104 => file.size = decoder.number(schema)??.try_into().ok()?,
+                103 => file.record_count = decoder.number(schema)??.try_into().unwrap_or(0),
+                104 => file.size = decoder.number(schema)??.try_into().unwrap_or(0),
                 108 => self.by_column(decoder, schema, columns, Decoder::number, |c, size| c.size = size)?,
-                109 => self.by_column(decoder, schema, columns, Decoder::number, |c, count| c.values = count)?,
+                109 => {
+                    let read = |decoder: &mut Decoder<'_>, schema: &Schema| {
+                        let count = decoder.number(schema)?;
+                        let confirms = count.map(|count| count == file.record_count as i64);
+                        is_count_confirmed.set(is_count_confirmed.get().max(confirms));
+                        Some(count)
+                    };
+                    self.by_column(decoder, schema, columns, read, |c, count| c.values = count)?
+                }
                 110 => self.by_column(decoder, schema, columns, Decoder::number, |c, count| c.nulls = count)?,
                 137 => self.by_column(decoder, schema, columns, Decoder::number, |c, count| c.nans = count)?,
                 125 => self.by_column(decoder, schema, columns, Decoder::binary, |c, b| c.lower = b.map(Box::from))?,
@@ -177,6 +196,9 @@ impl EntryReader<'_> {
             }
         }
         file.columns.shrink_to_fit();
+        file.is_count_in_doubt = file.record_count == 0 || is_count_confirmed.get() == Some(false);
+        self.uncounted.extend(is_count_confirmed.get().is_none().then_some(self.files));
+        self.files += 1;
         (!file.path.is_empty() && file.partition.values.len() == self.spec.fields.len()).then_some(file)
     }
 

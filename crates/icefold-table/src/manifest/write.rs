@@ -9,7 +9,7 @@ use crate::avro::{Codec, ContainerWriter, Encoder};
 use crate::partition::Spec;
 use crate::storage::NewFiles;
 use crate::value::decimal_bytes;
-use crate::{Result, Table, Value, bail, error};
+use crate::{Result, Table, Value, bail, error, uuid_order};
 
 /// Writes entries of one spec and one kind of content, into as many manifests as their size needs.
 ///
@@ -38,6 +38,8 @@ struct PartitionRange {
     nulls: bool,
     nans: bool,
     bounds: Option<(Value, Value)>,
+    /// The lowest and highest as Java orders them, if the values could be UUIDs.
+    bounds_in_java: Option<(u128, u128)>,
 }
 
 impl<'a> ManifestWriter<'a> {
@@ -138,7 +140,10 @@ impl<'a> ManifestWriter<'a> {
         let Some(open) = self.open.take() else { return Ok(()) };
         let path: Arc<str> = self.table.metadata_path(&format!("{}-m0.avro", uuid::Uuid::new_v4())).into();
         let bytes = open.container.finish()?;
-        let partitions = open.partitions.iter().zip(&self.spec.fields).map(|(range, field)| FieldSummary {
+        let ranges = open.partitions.iter().zip(&self.spec.fields);
+        // Readers take one field's missing bounds to mean that it is all null, so all fields are summarised or none.
+        let is_safe = ranges.clone().all(|(range, field)| field.kind != PrimitiveType::Uuid || range.holds_for_java());
+        let partitions = ranges.filter(|_| is_safe).map(|(range, field)| FieldSummary {
             contains_null: range.nulls,
             contains_nan: Some(range.nans),
             lower: range.bounds.as_ref().map(|bounds| bounds.0.to_bytes(&field.kind).into()),
@@ -175,7 +180,16 @@ impl crate::properties::Properties<'_> {
 }
 
 impl PartitionRange {
+    fn holds_for_java(&self) -> bool {
+        let in_java = |bound: &Value| uuid_order::as_in_java(bound.as_bytes()?);
+        self.bounds.as_ref().and_then(|(lower, upper)| in_java(lower).zip(in_java(upper))) == self.bounds_in_java
+    }
+
     fn include(&mut self, value: &Option<Value>) {
+        if let Some(uuid) = value.as_ref().and_then(Value::as_bytes).and_then(uuid_order::as_in_java) {
+            let (lower, upper) = self.bounds_in_java.unwrap_or((uuid, uuid));
+            self.bounds_in_java = Some((lower.min(uuid), upper.max(uuid)));
+        }
         match (value, &mut self.bounds) {
             (None, _) => self.nulls = true,
             (Some(value), _) if value.is_nan() => self.nans = true,

@@ -1,13 +1,15 @@
 //! The one pruner: conditions on columns, keyed by field id, tested against what a manifest, partition, file, row
 //! group or page may hold.
 
+mod claims;
 mod project;
 
 use std::collections::BTreeSet;
 
+pub(crate) use claims::Claims;
 use iceberg::spec::PrimitiveType;
 
-use crate::Value;
+use crate::{Value, uuid_order};
 
 /// A condition that every wanted row meets. It has no NOT, so leaving a part out only ever keeps more.
 #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -88,7 +90,15 @@ impl Summary {
 
     /// Values within these bounds, nulls, and NaNs if the type has them.
     pub fn between(kind: &PrimitiveType, lower: Option<Value>, upper: Option<Value>) -> Self {
-        // Old writers let NaN into bounds, and compared UUIDs as signed numbers. Such bounds say nothing.
+        let (lower, upper) = match (kind, lower, upper) {
+            (PrimitiveType::Uuid, Some(Value::Bytes(lower)), Some(Value::Bytes(upper))) => {
+                let bounds = uuid_order::from_either_order(&lower, &upper);
+                bounds.map(|bounds| bounds.map(|bound| Value::Bytes(bound.into())).into()).unzip()
+            }
+            (PrimitiveType::Uuid, ..) => (None, None),
+            (_, lower, upper) => (lower, upper),
+        };
+        // Old writers let NaN into bounds. Such bounds say nothing.
         let is_sound = match (&lower, &upper) {
             (Some(lower), Some(upper)) => !lower.is_nan() && !upper.is_nan() && loosely(lower, upper).is_le(),
             (bound, None) | (None, bound) => !bound.as_ref().is_some_and(Value::is_nan),

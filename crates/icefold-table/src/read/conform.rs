@@ -7,6 +7,7 @@ use arrow::compute::{CastOptions, cast_with_options, take};
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use iceberg::spec::{Literal, NestedField, NestedFieldRef, Transform, Type};
 
+use super::calendar::Rebase;
 use super::file_schema::FileField;
 use crate::partition::{Partition, Spec};
 use crate::schema::with_nulls_of;
@@ -20,6 +21,8 @@ pub(super) enum Recipe {
     Constant(ArrayRef),
     /// From a Parquet column.
     Leaf(usize, DataType),
+    /// From a Parquet column of dates or times in the old calendar.
+    Rebased(usize, DataType, Rebase),
     /// From a struct, list or map, part by part.
     Nested(DataType, Vec<Part>),
 }
@@ -36,6 +39,8 @@ pub(super) struct Planner<'a> {
     pub(super) spec: &'a Spec,
     pub(super) partition: &'a Partition,
     pub(super) fills_in: bool,
+    /// By Parquet column.
+    pub(super) rebases: &'a [Option<Rebase>],
 }
 
 impl Planner<'_> {
@@ -59,7 +64,11 @@ impl Planner<'_> {
         let parts = match (&*field.field_type, data_type, source.arrow.data_type()) {
             (_, _, DataType::Null) => return Ok(Recipe::Leaf(source.leaves.start, data_type.clone())),
             (Type::Primitive(_), _, stored) if is_readable_as(stored, data_type) => {
-                return Ok(Recipe::Leaf(source.leaves.start, data_type.clone()));
+                let (leaf, data_type) = (source.leaves.start, data_type.clone());
+                return Ok(match self.rebases[leaf] {
+                    Some(rebase) => Recipe::Rebased(leaf, data_type, rebase),
+                    None => Recipe::Leaf(leaf, data_type),
+                });
             }
             (Type::Struct(inner), DataType::Struct(types), DataType::Struct(_)) => {
                 let children = inner.fields().iter().zip(types);
@@ -123,7 +132,7 @@ impl Recipe {
     pub(super) fn mark_leaves(&self, source: &FileField, wanted: &mut [Option<DataType>]) {
         match self {
             Self::Constant(_) => {}
-            Self::Leaf(leaf, data_type) => wanted[*leaf] = Some(data_type.clone()),
+            Self::Leaf(leaf, data_type) | Self::Rebased(leaf, data_type, _) => wanted[*leaf] = Some(data_type.clone()),
             Self::Nested(_, parts) if parts.iter().all(|part| part.source.is_none()) => mark_cheapest(source, wanted),
             Self::Nested(_, parts) => {
                 for part in parts {
@@ -164,6 +173,7 @@ impl Part {
         };
         Ok(match recipe {
             Recipe::Leaf(_, data_type) => convert(array, data_type)?,
+            Recipe::Rebased(_, data_type, rebase) => rebase.apply(&convert(array, data_type)?)?,
             Recipe::Nested(DataType::Struct(fields), parts) => {
                 let columns = make_all(parts, array.as_struct().columns(), rows)?;
                 // DataFusion reads a field without looking at its struct's nulls.

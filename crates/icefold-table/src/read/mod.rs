@@ -1,5 +1,6 @@
 //! Reads Parquet files as the table's current columns, resolved by field id.
 
+pub(crate) mod calendar;
 mod coded;
 mod conform;
 pub(crate) mod file_schema;
@@ -8,6 +9,7 @@ mod plain;
 mod prune;
 mod row_group;
 mod sieve;
+mod statistics;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -23,6 +25,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use iceberg::spec::{NameMapping, NestedFieldRef};
 pub(crate) use prune::bloom_filter;
 use roaring::RoaringBitmap;
+pub(crate) use statistics::sound_column_index;
 
 use self::row_group::{FilePlan, RowGroupReader};
 use crate::deletes::DeletedRows;
@@ -55,6 +58,8 @@ pub struct Reader {
     batch_bytes: usize,
     /// Whether a column that the file lacks takes a constant, rather than being an error.
     fills_in: bool,
+    /// Whether a file with another number of rows than its manifest says is an error.
+    checks_row_counts: bool,
     /// The schema with two more columns, if rows are to say where they are.
     located: Option<SchemaRef>,
     metrics: Arc<ReadMetrics>,
@@ -74,6 +79,7 @@ impl Reader {
             batch_rows: 8192,
             batch_bytes: 2 << 20,
             fills_in: true,
+            checks_row_counts: true,
             located: None,
             metrics: Arc::default(),
         })
@@ -96,7 +102,13 @@ impl Reader {
 
     /// A null in place of a missing key would delete other rows than the writer meant.
     pub(crate) fn for_delete_files(self) -> Self {
-        Self { fills_in: false, ..self }
+        Self { fills_in: false, checks_row_counts: false, ..self }
+    }
+
+    /// Reads the rows that each file has, whatever number its manifest gives. Only a query can do with that, since
+    /// whoever replaces files goes by those numbers too.
+    pub fn for_query(self) -> Self {
+        Self { checks_row_counts: false, ..self }
     }
 
     /// The table's columns that it reads.
@@ -191,7 +203,7 @@ fn batches(path: Arc<str>, cursor: impl Future<Output = Result<Cursor>> + Send +
 }
 
 /// The parquet crate panics on some damaged input.
-async fn guarded<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) async fn guarded<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err(error!(Corrupt, "it is damaged")))
 }
 
@@ -205,6 +217,9 @@ struct Cursor {
 impl Cursor {
     async fn open(reader: Arc<Reader>, split: Split) -> Result<Self> {
         let file = OpenFile::open(reader.table.storage(), &split.entry.file).await?;
+        if reader.checks_row_counts {
+            file.check_rows(&split.entry.file)?;
+        }
         let mut plan = FilePlan::new(reader, split.entry, file)?;
         let row_groups = prune::select(&mut plan, &split.bytes).await?;
         Ok(Self { plan, row_groups, current: None })

@@ -4,20 +4,18 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use arrow::datatypes::{DataType, TimeUnit};
-use iceberg::spec::PrimitiveType;
 use parquet::arrow::arrow_reader::RowSelection;
 use parquet::basic::{Encoding, Type as Physical};
 use parquet::bloom_filter::Sbbf;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
-use parquet::file::page_index::column_index::ColumnIndexMetaData;
 
 use super::conform::convert;
 use super::plain::{PlainValues, dictionary_page};
 use super::row_group::FilePlan;
+use super::statistics::Bounded;
 use super::{OpenFile, file_schema};
 use crate::predicate::{Predicate, Summary, Test};
 use crate::schema::{UTC, primitive_to_arrow};
-use crate::value::signed_big_endian;
 use crate::{Result, Value};
 
 /// A larger dictionary costs more to search than it is likely to save.
@@ -50,7 +48,7 @@ pub(super) async fn select(plan: &mut FilePlan, bytes: &Range<u64>) -> Result<Ve
         let may_match = |ruled_out: &[&Test]| {
             predicate.may_match(&mut |id, test| {
                 !ruled_out.iter().any(|&other| std::ptr::eq(other, test))
-                    && columns.get(id).is_none_or(|column| column.summary(group).may_pass(test))
+                    && columns.get(id).is_none_or(|column| column.bounded.summary(group).may_pass(test))
             })
         };
         let mut skipped = (!may_match(&[])).then_some(&metrics.row_groups_skipped_by_bounds);
@@ -73,8 +71,9 @@ pub(super) async fn select(plan: &mut FilePlan, bytes: &Range<u64>) -> Result<Ve
             continue;
         }
 
-        let is_indexed = columns.0.iter().any(|column| group.column(column.leaf).column_index_offset().is_some());
-        if is_indexed && plan.file.metadata.column_index().is_none() {
+        let is_indexed =
+            columns.0.iter().any(|column| group.column(column.bounded.leaf).column_index_offset().is_some());
+        if is_indexed {
             plan.file.load_page_index().await?;
         }
         let rows = columns.pages(predicate, &plan.file, row_group).map(ranges_of);
@@ -118,18 +117,12 @@ impl Columns {
             Predicate::All(parts) => parts.iter().filter_map(each).reduce(|a, b| a.intersection(&b)),
             Predicate::Any(parts) => parts.iter().map(each).reduce(|a, b| Some(a?.union(&b?)))?,
             Predicate::Test(id, test) => {
-                let column = self.get(*id)?;
-                let index = file.metadata.column_index()?.get(row_group)?.get(column.leaf)?;
-                let pages = file.metadata.offset_index()?.get(row_group)?.get(column.leaf)?.page_locations();
-                let rows = file.metadata.row_group(row_group).num_rows() as usize;
-                let edges: Vec<usize> = pages.iter().map(|page| page.first_row_index as usize).chain([rows]).collect();
-                if matches!(index, ColumnIndexMetaData::NONE) || index.num_pages() != pages.len() as u64 {
-                    return None;
-                }
-                (edges[0] == 0 && edges.is_sorted()).then(|| {
-                    let kept = (0..pages.len()).filter(|&page| column.page_summary(index, page).may_pass(test));
-                    RowSelection::from_consecutive_ranges(kept.map(|page| edges[page]..edges[page + 1]), rows)
-                })
+                let pages = self.get(*id)?.bounded.pages(file, row_group)?;
+                let kept = pages.into_iter().filter(|(_, summary)| summary.may_pass(test)).map(|(rows, _)| rows);
+                Some(RowSelection::from_consecutive_ranges(
+                    kept,
+                    file.metadata.row_group(row_group).num_rows() as usize,
+                ))
             }
         }
     }
@@ -138,12 +131,8 @@ impl Columns {
 /// A tested column of this file.
 struct Column {
     id: i32,
-    leaf: usize,
-    kind: PrimitiveType,
-    physical: Physical,
     stored: DataType,
-    /// What a stored integer is multiplied by to give the table's.
-    scale: i128,
+    bounded: Bounded,
 }
 
 impl Column {
@@ -154,7 +143,7 @@ impl Column {
         let (leaf, stored) = (field.leaves.start, field.arrow.data_type());
         let physical = plan.file.metadata.file_metadata().schema_descr().column(leaf).physical_type();
         let scale = match (stored, &primitive_to_arrow(kind, UTC)) {
-            _ if physical == Physical::INT96 => return None,
+            _ if physical == Physical::INT96 || plan.rebases[leaf].is_some() => return None,
             (Timestamp(TimeUnit::Millisecond, _), Timestamp(TimeUnit::Microsecond, _)) => 1000,
             (Timestamp(from, _), Timestamp(to, _)) if from == to => 1,
             (Decimal128(_, from), Decimal128(_, to)) if from == to => 1,
@@ -162,61 +151,14 @@ impl Column {
             (from, to) if from == to => 1,
             _ => return None,
         };
-        Some(Self { id, leaf, kind: kind.clone(), physical, stored: stored.clone(), scale })
-    }
-
-    /// A value in its PLAIN encoding.
-    fn value(&self, bytes: &[u8]) -> Option<Value> {
-        match (self.physical, &self.kind) {
-            (Physical::INT32 | Physical::INT64, _) => {
-                Some(Value::Int(Value::from_bytes(bytes, &PrimitiveType::Long)?.as_int()? * self.scale))
-            }
-            (_, PrimitiveType::Decimal { .. }) => signed_big_endian(bytes).map(Value::Int),
-            (_, kind) => Value::from_bytes(bytes, kind),
-        }
-    }
-
-    fn summary(&self, group: &RowGroupMetaData) -> Summary {
-        let Some(stats) = group.column(self.leaf).statistics() else { return Summary::unknown(&self.kind) };
-        // The old fields compared bytes as signed.
-        let is_bytes = matches!(self.physical, Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY);
-        let bound = |bytes: Option<&[u8]>| self.value(bytes.filter(|_| !(is_bytes && stats.is_min_max_deprecated()))?);
-        let mut summary = Summary::between(&self.kind, bound(stats.min_bytes_opt()), bound(stats.max_bytes_opt()));
-        summary.nulls = stats.null_count_opt() != Some(0);
-        if stats.null_count_opt() == Some(group.num_rows() as u64) {
-            summary = Summary::of(None);
-        }
-        summary
-    }
-
-    fn page_summary(&self, index: &ColumnIndexMetaData, page: usize) -> Summary {
-        use parquet::data_type::AsBytes;
-        macro_rules! bounds {
-            ($index:expr) => {
-                [$index.min_value(page), $index.max_value(page)].map(|bound| self.value(bound?.as_bytes()))
-            };
-        }
-        if index.is_null_page(page) {
-            // Some writers mark a page of nothing but NaNs as null.
-            return Summary { values: false, ..Summary::unknown(&self.kind) };
-        }
-        let [lower, upper] = match index {
-            ColumnIndexMetaData::BOOLEAN(index) => bounds!(index),
-            ColumnIndexMetaData::INT32(index) => bounds!(index),
-            ColumnIndexMetaData::INT64(index) => bounds!(index),
-            ColumnIndexMetaData::FLOAT(index) => bounds!(index),
-            ColumnIndexMetaData::DOUBLE(index) => bounds!(index),
-            ColumnIndexMetaData::BYTE_ARRAY(index) | ColumnIndexMetaData::FIXED_LEN_BYTE_ARRAY(index) => bounds!(index),
-            _ => [None, None],
-        };
-        Summary { nulls: index.null_count(page) != Some(0), ..Summary::between(&self.kind, lower, upper) }
+        Some(Self { id, stored: stored.clone(), bounded: Bounded { leaf, kind: kind.clone(), physical, scale } })
     }
 
     /// The bytes that a bloom filter hashes for `value`, or `None` if there may be several such.
     fn plain_bytes(&self, chunk: &ColumnChunkMetaData, value: &Value) -> Option<Vec<u8>> {
-        Some(match (self.physical, value) {
-            (Physical::INT32, Value::Int(number)) => ((number / self.scale) as i32).to_le_bytes().to_vec(),
-            (Physical::INT64, Value::Int(number)) => ((number / self.scale) as i64).to_le_bytes().to_vec(),
+        Some(match (self.bounded.physical, value) {
+            (Physical::INT32, Value::Int(number)) => ((number / self.bounded.scale) as i32).to_le_bytes().to_vec(),
+            (Physical::INT64, Value::Int(number)) => ((number / self.bounded.scale) as i64).to_le_bytes().to_vec(),
             (Physical::FIXED_LEN_BYTE_ARRAY, Value::Int(number)) => {
                 number.to_be_bytes()[16usize.checked_sub(chunk.column_descr().type_length() as usize)?..].to_vec()
             }
@@ -229,13 +171,13 @@ impl Column {
     }
 
     async fn bloom_filter_has_any(&self, file: &OpenFile, group: &RowGroupMetaData, values: &[Value]) -> Result<bool> {
-        let chunk = group.column(self.leaf);
+        let chunk = group.column(self.bounded.leaf);
         let Some(filter) = bloom_filter(file, chunk).await? else { return Ok(true) };
         Ok(values.iter().any(|value| self.plain_bytes(chunk, value).is_none_or(|bytes| filter.check(&bytes[..]))))
     }
 
     async fn dictionary_has_any(&self, file: &OpenFile, group: &RowGroupMetaData, test: &Test) -> Result<bool> {
-        let chunk = group.column(self.leaf);
+        let chunk = group.column(self.bounded.leaf);
         let is_all_coded = chunk.page_encoding_stats_mask().is_some_and(|encodings| {
             encodings.is_only(Encoding::RLE_DICTIONARY) || encodings.is_only(Encoding::PLAIN_DICTIONARY)
         });
@@ -250,7 +192,11 @@ impl Column {
             return Ok(true);
         };
         values.read(&mut page, entries)?;
-        let values = convert(&values.take(&self.stored)?, &primitive_to_arrow(&self.kind, UTC))?;
+        // The count of entries is in the page's header, which no checksum covers.
+        if !page.is_empty() {
+            return Ok(true);
+        }
+        let values = convert(&values.take(&self.stored)?, &primitive_to_arrow(&self.bounded.kind, UTC))?;
         for entry in 0..entries {
             if Summary::of(Value::from_array(&values, entry)?.as_ref()).may_pass(test) {
                 return Ok(true);

@@ -12,13 +12,16 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::basic::Type as Physical;
 use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::reader::ChunkReader;
 
+use super::calendar::{self, Rebase};
 use super::coded::CodedColumn;
 use super::conform::{Part, Planner, Recipe};
 use super::file_schema::{self, FileField};
 use super::prune::Selected;
 use super::{OpenFile, Positions, Reader, plain, sieve};
 use crate::manifest::Entry;
+use crate::page_header::check_headers;
 use crate::schema::{LAST_UPDATED_SEQUENCE_NUMBER, ROW_ID, Strings, flatten, with_one_nan};
 use crate::storage::Ranges;
 use crate::{Result, bail, error};
@@ -32,6 +35,8 @@ pub(super) struct FilePlan {
     pub(super) columns: Vec<Part>,
     /// For each Parquet column that is read, the type it is wanted in.
     pub(super) wanted: Vec<Option<DataType>>,
+    /// For each Parquet column, how its dates are brought into our calendar, if they need to be.
+    pub(super) rebases: Vec<Option<Rebase>>,
 }
 
 impl FilePlan {
@@ -42,7 +47,11 @@ impl FilePlan {
             mapping => file_schema::fields(descriptor, mapping.as_ref())?,
         };
         let partition = &entry.file.partition;
-        let planner = Planner { spec: reader.table.spec(partition.spec_id)?, partition, fills_in: reader.fills_in };
+        // Within a table no engine heeds the marks of the old calendar, and a rewrite must keep what they all read.
+        let rebases =
+            if reader.is_by_name { calendar::rebases(&file.metadata) } else { vec![None; descriptor.num_columns()] };
+        let spec = reader.table.spec(partition.spec_id)?;
+        let planner = Planner { spec, partition, fills_in: reader.fills_in, rebases: &rebases };
         let (mut columns, mut wanted) = (Vec::new(), vec![None; descriptor.num_columns()]);
         for (field, arrow) in reader.fields.iter().zip(reader.schema.fields()) {
             let data_type = match arrow.data_type() {
@@ -53,7 +62,7 @@ impl FilePlan {
             part.source.inspect(|&place| part.recipe.mark_leaves(&stored[place], &mut wanted));
             columns.push(part);
         }
-        Ok(Self { reader, file, stored, entry, columns, wanted })
+        Ok(Self { reader, file, stored, entry, columns, wanted, rebases })
     }
 
     pub(super) fn arrow_reader(
@@ -132,6 +141,9 @@ impl RowGroupReader {
         let rows = group.num_rows() as usize;
         let chunks = || group.columns().iter().zip(&plan.wanted).filter(|pair| pair.1.is_some()).map(|pair| pair.0);
         let data = plan.file.source.fetch(&chunks().map(OpenFile::bytes_of).collect::<Vec<_>>()).await?;
+        for chunk in chunks() {
+            check_headers(chunk, |start| Ok(data.get_read(OpenFile::bytes_of(chunk).start + start)?))?;
+        }
         selected.rows = sieve::rows(plan, &data, &selected)?.or(selected.rows);
 
         let keeps_codes = reader.form.strings == Strings::Coded && selected.rows.is_none();

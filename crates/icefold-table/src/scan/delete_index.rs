@@ -78,16 +78,16 @@ pub(crate) fn is_global(table: &Table, delete: &DataFile) -> bool {
 pub(crate) fn may_delete_from(table: &Table, delete: &Entry, data: &Entry) -> bool {
     if delete.file.content == Content::EqualityDeletes {
         let may_match = |&id: &i32| {
-            table
-                .kind_of(id)
-                .is_none_or(|kind| delete.file.summary(id, kind).may_share_a_value_with(&data.file.summary(id, kind)))
+            let summaries = table.summary(&delete.file, id).zip(table.summary(&data.file, id));
+            summaries.is_none_or(|(keys, rows)| keys.may_share_a_value_with(&rows))
         };
         return data.sequence_number < delete.sequence_number && delete.file.equality_ids.iter().all(may_match);
     }
     let path = data.file.path.as_bytes();
     let is_outside_bounds = delete.file.column(DELETED_FILE_PATH).is_some_and(|paths| {
-        paths.lower.as_deref().is_some_and(|lower| path < lower)
-            || paths.upper.as_deref().is_some_and(|upper| path > upper)
+        let (lower, upper) = (paths.lower.as_deref(), paths.upper.as_deref());
+        lower.zip(upper).is_none_or(|(lower, upper)| lower <= upper)
+            && (lower.is_some_and(|lower| path < lower) || upper.is_some_and(|upper| path > upper))
     });
     data.sequence_number <= delete.sequence_number && !is_outside_bounds
 }

@@ -1,6 +1,7 @@
 //! Finds the files of a snapshot that may hold matching rows, and the deletes that apply to each.
 
 mod delete_index;
+mod row_counts;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -8,10 +9,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(crate) use delete_index::{DeleteIndex, is_global, may_delete_from};
-use iceberg::spec::Snapshot;
+use iceberg::spec::{Snapshot, Transform};
 
 use crate::manifest::{DataFile, Entry, ManifestFile, Stats};
-use crate::predicate::{Predicate, Summary};
+use crate::predicate::{Predicate, Summary, Test};
 use crate::resources::run_all;
 use crate::storage::Storage;
 use crate::{Result, Table, bail};
@@ -135,11 +136,11 @@ impl Table {
             let (total, files, kept) = if manifest.holds_deletes {
                 (&mut counts.delete_manifests, &mut counts.delete_files, &mut delete_manifests)
             } else {
-                counts.rows += live.live_rows() as u64;
+                counts.rows = counts.rows.saturating_add(live.live_rows() as u64);
                 (&mut counts.data_manifests, &mut counts.data_files, &mut data_manifests)
             };
             *total += 1;
-            *files += live.live_files() as u64;
+            *files = files.saturating_add(live.live_files() as u64);
             if manifest.may_have_live_files() && pruner.keeps_manifest(&manifest) {
                 kept.push(manifest);
             }
@@ -171,6 +172,7 @@ impl Table {
         };
         let mut tasks = run_all(data_manifests.into_iter().map(read_data).collect(), MANIFESTS_AT_ONCE).await?.concat();
         tasks.sort_by_key(|task| task.entry.sequence_number);
+        self.settle_doubtful_counts(&mut tasks).await?;
         counts.planning_time = started.elapsed();
         Ok(ScanPlan { tasks, counts })
     }
@@ -212,10 +214,26 @@ impl Pruner {
 
     /// Whether the file may hold a matching row, going by its partition and its columns' statistics.
     pub fn keeps_file(&self, file: &DataFile) -> bool {
+        let by_statistics =
+            &mut |id, test: &Test| self.table.summary(file, id).is_none_or(|summary| summary.may_pass(test));
+        self.keeps_partition(file) && self.on_rows.may_match(by_statistics) || self.contradicts_its_partition(file)
+    }
+
+    /// Whether the file may hold a matching row, going by its partition alone.
+    pub fn keeps_partition(&self, file: &DataFile) -> bool {
         self.keeps_partitions(file.partition.spec_id, |place, _| {
             Some(Summary::of(file.partition.values.get(place)?.as_ref()))
-        }) && self
-            .on_rows
-            .may_match(&mut |id, test| self.table.kind_of(id).is_none_or(|kind| file.summary(id, kind).may_pass(test)))
+        })
+    }
+
+    /// Whether a column's statistics leave out the one value that an identity partition gives it.
+    fn contradicts_its_partition(&self, file: &DataFile) -> bool {
+        let fields = self.table.spec(file.partition.spec_id).into_iter().flat_map(|spec| &spec.fields);
+        let identities =
+            fields.zip(file.partition.values.iter()).filter(|pair| pair.0.transform == Transform::Identity);
+        identities.filter(|(field, _)| file.column(field.source_id).is_some()).any(|(field, value)| {
+            let summary = self.table.summary(file, field.source_id);
+            summary.is_some_and(|summary| !summary.may_share_a_value_with(&Summary::of(value.as_ref())))
+        })
     }
 }

@@ -92,6 +92,11 @@ impl ColumnPath {
         descend(&columns[self.column()], self.steps[1..].iter().map(|step| step.0))
     }
 
+    /// Whether no row can be null here.
+    pub fn is_required(&self) -> bool {
+        self.steps.iter().all(|(_, field)| field.required)
+    }
+
     /// A column that holds nothing but this field, and from which [`Self::values_alone`] takes it.
     pub fn alone(&self) -> NestedFieldRef {
         let leaf = self.steps[self.steps.len() - 1].1.clone();

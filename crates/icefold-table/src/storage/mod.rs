@@ -10,6 +10,7 @@ mod location;
 mod new_files;
 mod source;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -27,12 +28,13 @@ pub(crate) use new_files::Upload;
 pub use new_files::{Announce, NewFiles};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{ObjectStore, ObjectStoreExt, PutMultipartOptions};
 pub(crate) use source::{Ranges, Source};
 use url::Url;
 
 use crate::file_name::FileName;
 use crate::metrics::Traffic;
+use crate::settings::{self, Scope, Work};
 use crate::{Error, Result, error, http};
 
 type FindStore = dyn Fn(&Url) -> Option<Arc<dyn ObjectStore>> + Send + Sync;
@@ -51,6 +53,8 @@ pub struct Storage {
 /// A location, resolved.
 struct Object {
     store: Arc<dyn ObjectStore>,
+    put_options: PutMultipartOptions,
+    deletes: Option<Arc<cloud::AzureDeletes>>,
     path: Path,
     /// Set for the local file system, which needs syncing.
     local: Option<PathBuf>,
@@ -97,18 +101,35 @@ impl Storage {
     async fn resolve(&self, location: &str) -> Result<Object> {
         self.check_allowed(location)?;
         let location::Parsed { root, url, path, local } = location::parse(location)?;
-        let store = match (self.find_store)(&url) {
-            Some(store) => store,
+        let cloud::Store { objects: store, put_options, deletes } = match (self.find_store)(&url) {
+            Some(store) => store.into(),
             None => self.stores.store(&root, location).await?,
         };
-        Ok(Object { store, path, local })
+        Ok(Object { store, put_options, deletes, path, local })
     }
 
-    /// Fails unless files can be written at `location` at all.
+    /// The same, for a table that has `properties`.
+    pub(crate) fn for_table(&self, properties: &HashMap<String, String>) -> Self {
+        self.clone().with_stores(self.stores.for_table(properties))
+    }
+
+    /// The catalog's properties that hold at `location`.
+    pub(crate) fn properties_at(&self, location: &str) -> HashMap<String, String> {
+        self.stores.config_at(location).0
+    }
+
+    /// Fails unless files can be written at `location` at all, and as the properties ask.
     pub fn check_reachable(&self, location: &str) -> Result<()> {
+        self.check(location, Work::Write)
+    }
+
+    /// Fails if `location` cannot be reached, or a property stops `work` there.
+    pub(crate) fn check(&self, location: &str, work: Work) -> Result<()> {
         self.check_allowed(location)?;
         let parsed = location::parse(location)?;
-        let checked = (self.find_store)(&parsed.url).map_or_else(|| Stores::check_scheme(&parsed.root), |_| Ok(()));
+        settings::check(Scope::Catalog, work, &self.properties_at(location))?;
+        let checked =
+            (self.find_store)(&parsed.url).map_or_else(|| self.stores.check(&parsed.root, location, work), |_| Ok(()));
         checked.map_err(|cause| cause.context(format_args!("cannot reach {location}")))
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::{BoxFuture, try_join_all};
 use futures::stream::{FuturesUnordered, StreamExt};
-use object_store::{MultipartUpload, ObjectStoreExt, PutPayload};
+use object_store::{MultipartUpload, PutMultipartOptions, PutOptions, PutPayload};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
@@ -216,13 +216,15 @@ async fn store(files: &Shared, location: &str, parts: &mut mpsc::UnboundedReceiv
     };
     let unwritable = |cause| failed("write", location, &cause);
     if first.is_last {
+        let PutMultipartOptions { tags, attributes, .. } = object.put_options.clone();
+        let options = PutOptions { tags, attributes, ..PutOptions::default() };
         tokio::select! {
-            stored = object.store.put(&object.path, first.payload.clone()) => drop(stored.map_err(unwritable)?),
+            stored = object.store.put_opts(&object.path, first.payload.clone(), options) => drop(stored.map_err(unwritable)?),
             () = given_up() => return Ok(()),
         }
     } else {
         let mut upload = tokio::select! {
-            begun = object.store.put_multipart(&object.path) => begun.map_err(unwritable)?,
+            begun = object.store.put_multipart_opts(&object.path, object.put_options.clone()) => begun.map_err(unwritable)?,
             () = given_up() => return Ok(()),
         };
         let completed = tokio::select! {

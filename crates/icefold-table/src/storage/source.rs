@@ -62,10 +62,7 @@ impl Source {
         }
         let unreadable = |cause| failed("read", location, &cause);
         let response = source.object.store.get(&source.object.path).await.map_err(unreadable)?;
-        if response.meta.size < size {
-            bail!(Corrupt, "{location} is cut short: it has {} bytes and should have {size}", response.meta.size);
-        }
-        // Some writers have recorded too small a size, and other engines go by the real one.
+        // Writers have recorded sizes both too small and too large.
         source.size = response.meta.size;
         let held = match response.payload {
             GetResultPayload::File(file, _) => Held::Local(Arc::new(Mutex::new(file))),
@@ -85,6 +82,21 @@ impl Source {
 
     pub(crate) fn size(&self) -> u64 {
         self.size
+    }
+
+    /// Reads the bytes that `range` picks given the file's size. As the first read of a large remote file, it also
+    /// finds out whether the size that the file was opened with is true.
+    pub(crate) async fn read_first(&mut self, range: impl Fn(u64) -> Range<u64>) -> Result<Bytes> {
+        let read = self.read(range(self.size)).await;
+        if read.is_err()
+            && self.whole.is_none()
+            && let Ok(object) = self.object.store.head(&self.object.path).await
+            && object.size != self.size
+        {
+            self.size = object.size;
+            return self.read(range(self.size)).await;
+        }
+        read
     }
 
     /// Makes `ranges` readable.
@@ -121,7 +133,7 @@ impl Source {
         let options = GetOptions::new().with_range(Some(range.clone()));
         let response = self.object.store.get_opts(&self.object.path, options).await.map_err(unreadable)?;
         if response.meta.size != self.size {
-            bail!(Corrupt, "{} has {} bytes, and its manifest says {}", self.location, response.meta.size, self.size);
+            bail!(Corrupt, "{} has {} bytes, and had {} before", self.location, response.meta.size, self.size);
         }
         Ok((range.start, response.bytes().await.map_err(unreadable)?))
     }

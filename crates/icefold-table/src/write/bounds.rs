@@ -7,7 +7,7 @@ use crate::manifest::ColumnStats;
 use crate::properties::Properties;
 use crate::transform::prefix;
 use crate::value::string_after;
-use crate::{Result, Table, Value};
+use crate::{Result, Table, Value, uuid_order};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum MetricsMode {
@@ -139,13 +139,12 @@ impl Measured {
         let Bounds::Between(lower, upper) = &self.bounds else { return Some(stats) };
         let (lower, upper) = (lower.to_bytes(kind), upper.to_bytes(kind));
         let length = match mode {
-            // Java compares UUIDs as signed, and would skip a file whose bounds lie on both sides of that line.
-            _ if *kind == PrimitiveType::Uuid
-                && lower.first().map(|byte| byte >> 7) != upper.first().map(|byte| byte >> 7) =>
-            {
+            MetricsMode::None | MetricsMode::Counts => return Some(stats),
+            _ if *kind == PrimitiveType::Uuid => {
+                let safe = uuid_order::in_both_orders(&lower, &upper);
+                (stats.lower, stats.upper) = safe.map(|[lower, upper]| (lower.into(), upper.into())).unzip();
                 return Some(stats);
             }
-            MetricsMode::None | MetricsMode::Counts => return Some(stats),
             MetricsMode::Truncate(length) => length,
             MetricsMode::Full => usize::MAX,
             MetricsMode::Key => telling_length(&lower, &upper).max(128),

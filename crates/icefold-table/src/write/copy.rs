@@ -5,17 +5,19 @@ use std::sync::Arc;
 use iceberg::spec::PrimitiveType;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
-use parquet::file::page_index::column_index::ColumnIndexMetaData;
+use parquet::file::reader::ChunkReader;
+use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::Type;
 
-use super::Writer;
 use super::format::{FileFormat, Leaf};
-use super::row_group::{Encoded, EncodedChunk, RowGroup, measure};
+use super::row_group::{EncodedChunk, RowGroup, measure, stored_statistics};
+use super::{Writer, checksums};
+use crate::Result;
 use crate::manifest::Entry;
-use crate::read::{OpenFile, bloom_filter};
+use crate::page_header::{PageHeader, check_headers};
+use crate::read::{OpenFile, bloom_filter, sound_column_index};
 use crate::schema::{LAST_UPDATED_SEQUENCE_NUMBER, ROW_ID};
-use crate::storage::Storage;
-use crate::{Result, bail};
+use crate::storage::{Ranges, Storage};
 
 /// A file whose row groups are as good as new ones would be.
 #[derive(Debug, Clone)]
@@ -34,7 +36,8 @@ impl Copyable {
         if entry.file.size < *healthy.start() {
             return Ok(None);
         }
-        let opened = OpenFile::open(storage, &entry.file).await;
+        let opened =
+            OpenFile::open(storage, &entry.file).await.and_then(|own| own.check_rows(&entry.file).map(|()| own));
         let metadata = opened.map_err(|error| error.context(format_args!("cannot read {}", entry.file.path)))?.metadata;
         let groups = metadata.row_groups();
         let size = |group: &RowGroupMetaData| group.compressed_size() as u64;
@@ -63,18 +66,20 @@ impl Copyable {
         let data = file.source.fetch(&Vec::from_iter(group.columns().iter().map(OpenFile::bytes_of))).await?;
         let mut chunks = Vec::new();
         for (place, (chunk, leaf)) in group.columns().iter().zip(&format.leaves).enumerate() {
-            check_pages(&data, chunk, group.num_rows() as usize)?;
-            let column_index = file.metadata.column_index().and_then(|all| all.get(index)?.get(place));
-            let close = ColumnCloseResult {
+            let range = OpenFile::bytes_of(chunk);
+            let pages = data.get_bytes(range.start, (range.end - range.start) as usize)?;
+            check_pages(&data, &pages, chunk, group.num_rows() as usize)?;
+            let column_index = leaf.kind.as_ref().and_then(|kind| sound_column_index(file, index, place, kind));
+            let mut close = ColumnCloseResult {
                 bytes_written: chunk.compressed_size() as u64,
                 rows_written: group.num_rows() as u64,
                 metadata: described_for(leaf, chunk)?,
                 bloom_filter: bloom_filter(file, chunk).await?,
-                column_index: column_index.filter(|index| !matches!(index, ColumnIndexMetaData::NONE)).cloned(),
+                column_index: column_index.cloned(),
                 offset_index: file.metadata.offset_index().and_then(|all| all.get(index)?.get(place)).cloned(),
             };
             let measured = measure(chunk, leaf.kind.as_ref(), Some(0));
-            chunks.push(EncodedChunk { encoded: Encoded::Copied(data.clone(), Box::new(close)), measured });
+            chunks.push(EncodedChunk { pages: checksums::add(&pages, &mut close)?, close, measured });
         }
         Ok(RowGroup { chunks, rows: group.num_rows() as usize })
     }
@@ -121,23 +126,12 @@ fn is_as_asked(format: &FileFormat, chunk: &ColumnChunkMetaData, leaf: &Leaf, en
         && !inherits_lineage
 }
 
-/// Walks a chunk's page headers, so that a damaged file is noticed and not passed on.
-fn check_pages(data: &crate::storage::Ranges, chunk: &ColumnChunkMetaData, rows: usize) -> Result<()> {
-    use parquet::column::page::PageReader;
-    let mut pages =
-        parquet::file::serialized_reader::SerializedPageReader::new(Arc::new(data.clone()), chunk, rows, None)?;
-    let mut values = 0;
-    while let Some(page) = pages.peek_next_page()? {
-        values += if page.is_dict { 0 } else { page.num_levels.unwrap_or(0) };
-        pages.skip_next_page()?;
-    }
-    if values as i64 != chunk.num_values() {
-        bail!(
-            Corrupt,
-            "column {} has {values} values, and its footer says {}",
-            chunk.column_path(),
-            chunk.num_values()
-        );
+/// Looks for damage that the pages' checksums cannot show, so that it is not passed on under new ones.
+fn check_pages(data: &Ranges, pages: &[u8], chunk: &ColumnChunkMetaData, rows: usize) -> Result<()> {
+    check_headers(chunk, |start| Ok(pages.get(start as usize..).unwrap_or_default()))?;
+    // Without them there is only the codec to object.
+    if PageHeader::read(pages)?.checksum.is_none() {
+        SerializedPageReader::new(Arc::new(data.clone()), chunk, rows, None)?.try_for_each(|page| page.map(drop))?;
     }
     Ok(())
 }
@@ -154,7 +148,7 @@ fn described_for(leaf: &Leaf, chunk: &ColumnChunkMetaData) -> Result<ColumnChunk
         .set_dictionary_page_offset(chunk.dictionary_page_offset())
         .set_unencoded_byte_array_data_bytes(chunk.unencoded_byte_array_data_bytes());
     if let Some(statistics) = chunk.statistics() {
-        described = described.set_statistics(statistics.clone());
+        described = described.set_statistics(stored_statistics(statistics, chunk, 0).unwrap_or(statistics.clone()));
     }
     if let Some(pages) = chunk.page_encoding_stats() {
         described = described.set_page_encoding_stats(pages.clone());

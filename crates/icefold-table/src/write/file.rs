@@ -9,7 +9,7 @@ use parquet::file::writer::SerializedFileWriter;
 
 use super::Writer;
 use super::bounds::Measured;
-use super::row_group::{Encoded, RowGroup};
+use super::row_group::RowGroup;
 use crate::Result;
 use crate::manifest::DataFile;
 use crate::partition::Partition;
@@ -58,11 +58,7 @@ impl OutputFile {
         let mut group = self.parquet.next_row_group()?;
         for (chunk, measured) in row_group.chunks.into_iter().zip(&mut self.measured) {
             measured.include(chunk.measured);
-            match chunk.encoded {
-                Encoded::Own(bytes, close) => group.append_column(&bytes, *close)?,
-                Encoded::Copied(source, close) => group.append_column(&source, *close)?,
-                Encoded::Arrow(chunk) => chunk.append_to_row_group(&mut group)?,
-            }
+            group.append_column(&chunk.pages, chunk.close)?;
         }
         group.close()?;
         Ok(())

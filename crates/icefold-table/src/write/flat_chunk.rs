@@ -15,9 +15,9 @@ use super::bounds::{Bounds, Measured, lower_bound, telling_length, upper_bound};
 use super::format::{BloomFilter, FileFormat, Leaf};
 use super::pages::Pages;
 use super::rle;
-use super::row_group::{Encoded, EncodedChunk};
+use super::row_group::EncodedChunk;
 use crate::columnar::{Flat, Limits, Physical, Values, intern};
-use crate::{Result, Value, bail};
+use crate::{Result, Value, bail, uuid_order};
 
 /// The values of the rows that are not null.
 struct Present {
@@ -174,7 +174,7 @@ pub(super) fn encode(format: &FileFormat, leaf: &Leaf, column: &Flat, rows: &[u3
         add_statistics(&mut close, kind, physical, &measured, page_bounds)?;
     }
     close.bloom_filter = leaf.bloom_filter.map(|wanted| bloom_filter(format, wanted, &present.values));
-    Ok(EncodedChunk { encoded: Encoded::Own(bytes, Box::new(close)), measured })
+    Ok(EncodedChunk { pages: bytes, close, measured })
 }
 
 impl FileFormat {
@@ -238,7 +238,12 @@ fn add_statistics(
     };
     // Readers that order NaN last would skip it by bounds that leave it out.
     let has_nans = measured.nans != Some(0);
-    let (bounds, nulls) = (stored(&measured.bounds).filter(|_| !has_nans), measured.nulls.map(|nulls| nulls as u64));
+    let (mut bounds, nulls) =
+        (stored(&measured.bounds).filter(|_| !has_nans), measured.nulls.map(|nulls| nulls as u64));
+    if *kind == PrimitiveType::Uuid {
+        let safe = bounds.and_then(|(lower, upper, _)| uuid_order::in_both_orders(&lower, &upper));
+        bounds = safe.map(|[lower, upper]| (lower, upper, false));
+    }
     macro_rules! statistics {
         ($variant:ident, $read:expr) => {{
             let (lower, upper, is_exact) =

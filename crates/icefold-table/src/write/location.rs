@@ -24,11 +24,11 @@ impl Locations {
     pub(super) fn new(table: &Table) -> Result<Self> {
         let (properties, location) = (table.properties(), table.metadata().location());
         let is_hashed = properties.flag("write.object-storage.enabled", false)?;
-        let chosen = properties
-            .get("write.data.path")
-            .or(properties.get("write.object-storage.path").filter(|_| is_hashed))
-            .or(properties.get("write.folder-storage.path"));
-        let root = chosen.map_or_else(|| format!("{location}/data"), |path| path.trim_end_matches('/').into());
+        table.check_properties_for_writing()?;
+        let keys = ["write.data.path"].into_iter().chain(is_hashed.then_some("write.object-storage.path"));
+        let chosen = keys.chain(["write.folder-storage.path"]).find(|key| properties.get(key).is_some());
+        chosen.iter().try_for_each(|key| table.check_folder(key))?;
+        let root = chosen.and_then(|key| table.folder(key)).unwrap_or_else(|| format!("{location}/data"));
         table.storage().check_reachable(&root)?;
         let last_two = location.rmatch_indices('/').nth(1).map_or(location, |(slash, _)| &location[slash + 1..]);
         let hashed = Hashed {

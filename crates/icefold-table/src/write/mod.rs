@@ -4,6 +4,7 @@
 //! the bytes really encoded, and share one [`Writer`].
 
 mod bounds;
+mod checksums;
 mod cluster;
 mod copy;
 mod estimate;

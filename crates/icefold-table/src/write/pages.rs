@@ -11,6 +11,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, OffsetIndexBuilder, PageEncod
 use parquet::file::properties::WriterVersion;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 
+use super::checksums;
 use super::format::{FileFormat, Leaf};
 use crate::Result;
 
@@ -97,8 +98,7 @@ impl<'a> Pages<'a> {
         let dictionary =
             PageEncodingStats { page_type: PageType::DICTIONARY_PAGE, encoding: Encoding::PLAIN, count: 1 };
         let data = PageEncodingStats { page_type, encoding, count: self.data_pages };
-        let mut bytes = self.sink.into_inner()?;
-        bytes.shrink_to_fit();
+        let bytes = self.sink.into_inner()?;
         let metadata = ColumnChunkMetaData::builder(self.leaf.descriptor.clone())
             .set_compression(self.compression)
             .set_encodings(vec![Encoding::PLAIN, Encoding::RLE, encoding])
@@ -110,17 +110,10 @@ impl<'a> Pages<'a> {
             .set_data_page_offset(self.data_start as i64)
             .build()?;
         let (bytes_written, rows_written, offset_index) = (bytes.len() as u64, rows as u64, Some(self.offsets.build()));
-        Ok((
-            bytes.into(),
-            ColumnCloseResult {
-                bytes_written,
-                rows_written,
-                metadata,
-                bloom_filter: None,
-                column_index: None,
-                offset_index,
-            },
-        ))
+        let (bloom_filter, column_index) = (None, None);
+        let mut close =
+            ColumnCloseResult { bytes_written, rows_written, metadata, bloom_filter, column_index, offset_index };
+        Ok((checksums::add(&bytes, &mut close)?, close))
     }
 
     fn encoding(&self) -> Encoding {

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, Int64Array, StringArray};
 use iceberg::spec::FormatVersion;
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::file::properties::WriterProperties;
-use parquet::schema::types::SchemaDescriptor;
+use parquet::file::writer::SerializedFileWriter;
 use roaring::{RoaringBitmap, RoaringTreemap};
 use serde_json::json;
 
+use super::checksums;
 use super::format::compression;
 use super::location::Locations;
 use crate::deletes::positions::VECTOR_MAGIC;
@@ -20,7 +20,7 @@ use crate::partition::Partition;
 use crate::properties::Properties;
 use crate::schema::{DELETED_FILE_PATH, DELETED_POSITION, Form, Strings, parquet_types, position_delete_fields};
 use crate::storage::NewFiles;
-use crate::{Result, Table, error};
+use crate::{Result, Table, bail, error};
 
 /// A data file, and some of its rows, of which there is at least one.
 pub type FileRows = (Arc<Entry>, Arc<RoaringBitmap>);
@@ -40,6 +40,17 @@ impl DeleteWriter {
     /// Refuses properties that cannot be honoured.
     pub fn new(table: &Table, target_bytes: Option<u64>) -> Result<Self> {
         let properties = table.properties();
+        let format = ["write.delete.format.default", "write.format.default"].map(|key| (key, properties.get(key)));
+        if let Some((key, Some(format))) = format.into_iter().find(|own| own.1.is_some())
+            && !format.eq_ignore_ascii_case("parquet")
+            && table.version() < FormatVersion::V3
+        {
+            bail!(
+                Unsupported,
+                "table {} asks for {format} files in {key}, and only Parquet is supported",
+                table.name()
+            );
+        }
         let mut codec = HashMap::new();
         for name in ["compression-codec", "compression-level"] {
             let key = format!("write.parquet.{name}");
@@ -92,11 +103,10 @@ impl DeleteWriter {
     fn parquet(&self, mut file: DataFile, rows: &[FileRows]) -> Result<(Vec<u8>, Vec<DataFile>, usize)> {
         let fields = position_delete_fields();
         let schema = Form::new(Strings::Offsets).schema(&fields)?;
-        let options = ArrowWriterOptions::new()
-            .with_properties(self.parquet.clone())
-            .with_parquet_schema(SchemaDescriptor::new(parquet_types::message(&fields)?))
-            .with_skip_arrow_metadata(true);
-        let mut writer = ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?;
+        let (message, properties) = (parquet_types::message(&fields)?, Arc::new(self.parquet.clone()));
+        let new_file = || SerializedFileWriter::new(Vec::new(), message.clone(), properties.clone());
+        let scratch = new_file()?;
+        let mut writers = ArrowRowGroupWriterFactory::new(&scratch, schema.clone()).create_column_writers(0)?;
         let mut taken = 0;
         for (data, positions) in rows {
             let mut positions = positions.iter().map(i64::from).peekable();
@@ -104,11 +114,14 @@ impl DeleteWriter {
                 let some = Int64Array::from_iter_values(positions.by_ref().take(8192));
                 let paths = StringArray::from_iter_values(std::iter::repeat_n(&*data.file.path, some.len()));
                 file.record_count += some.len() as u64;
-                writer
-                    .write(&RecordBatch::try_new(schema.clone(), vec![Arc::new(paths) as ArrayRef, Arc::new(some)])?)?;
+                let columns = [Arc::new(paths) as ArrayRef, Arc::new(some)];
+                for ((writer, field), values) in writers.iter_mut().zip(schema.fields()).zip(&columns) {
+                    compute_leaves(field, values)?.iter().try_for_each(|leaf| writer.write(leaf))?;
+                }
             }
             taken += 1;
-            if self.is_by_file || (writer.bytes_written() + writer.in_progress_size()) as u64 >= self.target_bytes {
+            let bytes: usize = writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum();
+            if self.is_by_file || bytes as u64 >= self.target_bytes {
                 break;
             }
         }
@@ -124,7 +137,14 @@ impl DeleteWriter {
             stats(DELETED_FILE_PATH, path(rows.first()), path(rows.last())),
         ];
         file.referenced_data_file = (taken == 1).then(|| rows[0].0.file.path.clone());
-        Ok((writer.into_inner()?, vec![file], taken))
+
+        let mut output = new_file()?;
+        let mut group = output.next_row_group()?;
+        for (pages, close) in checksums::add_to_arrow_chunks(scratch, writers)? {
+            group.append_column(&pages, close)?;
+        }
+        group.close()?;
+        Ok((output.into_inner()?, vec![file], taken))
     }
 
     /// See <https://iceberg.apache.org/puffin-spec/>.

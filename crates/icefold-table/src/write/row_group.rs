@@ -8,8 +8,8 @@ use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{DataType, Float32Type, Float64Type, Schema};
 use bytes::Bytes;
 use iceberg::spec::PrimitiveType;
-use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
-use parquet::basic::Type as Physical;
+use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::basic::{LogicalType, Type as Physical};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::{Statistics, ValueStatistics};
@@ -17,22 +17,17 @@ use parquet::file::writer::SerializedFileWriter;
 
 use super::bounds::{Bounds, Measured, lower_bound, telling_length, upper_bound};
 use super::format::{ColumnFormat, FileFormat};
-use super::{Writer, flat_chunk};
+use super::{Writer, checksums, flat_chunk};
 use crate::columnar::Column;
+use crate::predicate::Claims;
 use crate::resources::in_parallel;
 use crate::schema::{ColumnPath, parquet_types};
-use crate::storage::Ranges;
-use crate::{Result, Value};
-
-pub(super) enum Encoded {
-    Own(Bytes, Box<ColumnCloseResult>),
-    Arrow(Box<ArrowColumnChunk>),
-    /// Still in the file that it is copied from.
-    Copied(Ranges, Box<ColumnCloseResult>),
-}
+use crate::{Result, Value, uuid_order};
 
 pub(super) struct EncodedChunk {
-    pub(super) encoded: Encoded,
+    /// Each with its checksum.
+    pub(super) pages: Bytes,
+    pub(super) close: ColumnCloseResult,
     pub(super) measured: Measured,
 }
 
@@ -46,11 +41,7 @@ impl RowGroup {
     /// Its pages, bloom filters and page indexes.
     pub(super) fn bytes(&self) -> f64 {
         const INDEX_BYTES_PER_PAGE: usize = 28;
-        let bytes = |chunk: &EncodedChunk| {
-            let close = match &chunk.encoded {
-                Encoded::Own(_, close) | Encoded::Copied(_, close) => close,
-                Encoded::Arrow(chunk) => chunk.close(),
-            };
+        let bytes = |EncodedChunk { close, .. }: &EncodedChunk| {
             close.metadata.compressed_size() as usize
                 + close.bloom_filter.as_ref().map_or(0, |filter| 32 * filter.num_blocks())
                 + close.offset_index.as_ref().map_or(0, |index| INDEX_BYTES_PER_PAGE * index.page_locations().len())
@@ -101,7 +92,7 @@ fn encode_arrow(
     rows: &ScalarBuffer<u32>,
 ) -> Result<Vec<EncodedChunk>> {
     let fields = std::slice::from_ref(&column.field);
-    let file = SerializedFileWriter::new(std::io::sink(), parquet_types::message(fields)?, format.properties.clone())?;
+    let file = SerializedFileWriter::new(Vec::new(), parquet_types::message(fields)?, format.properties.clone())?;
     // The array's own type may differ from the table's in the zone that instants are shown in.
     let field = (*column.arrow).clone().with_data_type(array.data_type().clone());
     let mut writers =
@@ -117,9 +108,8 @@ fn encode_arrow(
             *nans += count_nans(&path.values(std::slice::from_ref(&values))?) as i64;
         }
     }
-    let finish = |(writer, leaf): (parquet::arrow::arrow_writer::ArrowColumnWriter, &super::format::Leaf)| {
-        let mut chunk = writer.close()?;
-        let close = chunk.close_mut();
+    let chunks = checksums::add_to_arrow_chunks(file, writers)?;
+    let finish = |((pages, mut close), leaf): ((Bytes, ColumnCloseResult), &super::format::Leaf)| {
         let nans = floats.iter().find(|(path, _)| path.id == leaf.id).map_or(0, |found| found.1);
         let measured = measure(&close.metadata, leaf.kind.as_ref(), Some(nans));
         if let Some(statistics) =
@@ -127,10 +117,11 @@ fn encode_arrow(
         {
             close.metadata = close.metadata.clone().into_builder().set_statistics(statistics).build()?;
         }
-        close.column_index = close.column_index.take().filter(|_| nans == 0);
-        Ok(EncodedChunk { encoded: Encoded::Arrow(Box::new(chunk)), measured })
+        // In a list, the parquet crate calls a page all null if it has as many nulls as rows. No engine skips by these.
+        close.column_index = close.column_index.take().filter(|_| nans == 0 && leaf.kind.is_some());
+        Ok(EncodedChunk { pages, close, measured })
     };
-    writers.into_iter().zip(&format.leaves[column.leaves.clone()]).map(finish).collect()
+    chunks.into_iter().zip(&format.leaves[column.leaves.clone()]).map(finish).collect()
 }
 
 fn count_nans(values: &ArrayRef) -> usize {
@@ -142,12 +133,19 @@ fn count_nans(values: &ArrayRef) -> usize {
     }
 }
 
-/// What the footer gets in place of `exact`, if that differs: long bounds shortened, and none beside a NaN.
-fn stored_statistics(exact: &Statistics, chunk: &ColumnChunkMetaData, nans: i64) -> Option<Statistics> {
+/// What the footer gets in place of `exact`, if that differs: long bounds shortened, none beside a NaN, and
+/// those of UUIDs true in both their orders.
+pub(super) fn stored_statistics(exact: &Statistics, chunk: &ColumnChunkMetaData, nans: i64) -> Option<Statistics> {
     let nulls = exact.null_count_opt();
     match exact {
         Statistics::Float(_) if nans > 0 => Some(Statistics::float(None, None, None, nulls, false)),
         Statistics::Double(_) if nans > 0 => Some(Statistics::double(None, None, None, nulls, false)),
+        Statistics::FixedLenByteArray(_) if chunk.column_descr().logical_type_ref() == Some(&LogicalType::Uuid) => {
+            let safe = uuid_order::in_both_orders(exact.min_bytes_opt()?, exact.max_bytes_opt()?);
+            let (lower, upper) = safe.map(|[lower, upper]| (lower.into(), upper.into())).unzip();
+            let statistics = ValueStatistics::new(lower, upper, None, nulls, false);
+            Some(Statistics::FixedLenByteArray(statistics.with_min_is_exact(false).with_max_is_exact(false)))
+        }
         Statistics::ByteArray(_) => {
             let (lower, upper) = (exact.min_bytes_opt()?, exact.max_bytes_opt()?);
             let is_text = chunk.column_descr().logical_type_ref().is_some();
@@ -174,7 +172,13 @@ pub(super) fn measure(chunk: &ColumnChunkMetaData, kind: Option<&PrimitiveType>,
     // The old fields compared bytes as signed.
     let is_bytes = matches!(chunk.column_type(), Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY);
     let statistics = statistics.filter(|statistics| !(is_bytes && statistics.is_min_max_deprecated()));
-    let bounds = match statistics.and_then(|s| bound(s.min_bytes_opt()).zip(bound(s.max_bytes_opt()))) {
+    let (lower, upper) = statistics.and_then(|s| bound(s.min_bytes_opt()).zip(bound(s.max_bytes_opt()))).unzip();
+    let is_required = chunk.column_descr().max_def_level() == 0;
+    let claims = Claims { rows: values as u64, is_required, values: None, nulls, nans, lower, upper };
+    if !claims.are_possible() {
+        return Measured { size: chunk.compressed_size(), values, nulls: None, nans, bounds: Bounds::Unknown };
+    }
+    let bounds = match claims.lower.zip(claims.upper) {
         Some((lower, upper)) => Bounds::Between(lower, upper),
         None if nulls.map(|nulls| nulls + nans.unwrap_or(0)) == Some(values) => Bounds::Empty,
         None => Bounds::Unknown,

@@ -10,9 +10,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::catalog::{CatalogProvider, SchemaProvider, TableProvider};
 use datafusion::execution::runtime_env::RuntimeEnv;
+use icefold_sql::ast::Options;
 use icefold_table::catalog::{Catalog, TableName};
-use icefold_table::storage::{Fence, Storage, Stores};
-use icefold_table::{ErrorKind, Table, bail, names};
+use icefold_table::storage::{Fence, Storage, Stores, absolute_location, local_path};
+use icefold_table::{ErrorKind, Table, bail, names, settings};
 use parking_lot::Mutex;
 pub(crate) use part::{Part, Version};
 pub(crate) use provider::IcebergProvider;
@@ -119,6 +120,32 @@ impl AttachedCatalog {
             if self.catalog.reads_metadata() { self.storage.trusting(&location) } else { self.storage.clone() },
             location,
         ))
+    }
+
+    /// The properties of a new table, for which the user has `given` some.
+    pub(crate) async fn properties_of_new_table(&self, given: Options) -> Result<HashMap<String, String>> {
+        given.iter().try_for_each(|(key, _)| settings::check_table_spelling(key))?;
+        Ok(self.catalog.properties_of_new_table(given.into_iter().collect()).await?)
+    }
+
+    /// A location that the user gave for a new table, in the form that is stored.
+    pub(crate) async fn chosen_location(&self, name: &TableName, location: &str) -> Result<String> {
+        self.storage.check_allowed(location)?;
+        let is_relative = local_path(location).is_some_and(|path| std::path::Path::new(path).is_relative());
+        // A server's own choice is not known beforehand, and is seldom on this machine.
+        if is_relative
+            && self
+                .catalog
+                .new_table_location(name)
+                .await
+                .is_ok_and(|usual| usual.is_empty() || local_path(&usual).is_none())
+        {
+            bail!(
+                Invalid,
+                "the location {location} is within this machine's working directory; give a URL or a full path"
+            );
+        }
+        Ok(absolute_location(location)?)
     }
 
     /// The same catalog and connections, for another session.

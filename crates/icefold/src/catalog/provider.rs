@@ -14,7 +14,7 @@ use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType, lit};
 use datafusion::physical_plan::ExecutionPlan;
 use iceberg::spec::{NestedFieldRef, Operation, PrimitiveType};
-use icefold_table::commit::{Change, Overwrite};
+use icefold_table::commit::{Change, Overwrite, OwnScan};
 use icefold_table::partition::SpecField;
 use icefold_table::predicate::Predicate;
 use icefold_table::read::{Reader, default_values};
@@ -54,7 +54,7 @@ impl IcebergProvider {
     /// A branch has the table's current columns, and a snapshot those of its time.
     pub(crate) fn at(table: Table, version: Version, zone: Arc<str>) -> Result<Self> {
         let snapshot = version.snapshot(&table)?.filter(|_| matches!(version, Version::Snapshot(_)));
-        let own = snapshot.and_then(|snapshot| table.metadata().schema_by_id(snapshot.schema_id()?));
+        let own = snapshot.and_then(|snapshot| table.schema_by_id(snapshot.schema_id()?));
         let fields = own.map_or(table.fields(), |schema| schema.as_struct().fields()).to_vec();
         let form = Form { strings: Strings::Views, zone };
         let schema = form.schema(&fields)?;
@@ -144,16 +144,39 @@ impl IcebergProvider {
         limit: Option<usize>,
     ) -> Result<ScanExec> {
         let table = self.version_for(state).await?.with_storage(Storage::counted_apart);
-        let reader = self.reader(&table, places)?;
+        let reader = self.reader(&table, places)?.for_query();
         let (fields, schema) = (reader.fields().to_vec(), reader.schema().clone());
         let summary = self.version.snapshot(&table)?.map(|snapshot| &snapshot.summary().additional_properties);
         let files = summary.and_then(|summary| summary.get("total-data-files")?.parse().ok());
         let described = Vec::from_iter(
             fields.iter().map(|field| field.id).filter(|_| files.unwrap_or(0) <= MAX_FILES_FOR_STATISTICS),
         );
-        let scan = self.plan_scan(state, &table, reader, filters, &described).await?;
+        let mut scan = self.plan_scan(state, &table, reader, filters, &described).await?;
+        scan.branch = self.branch().ok().map(String::from);
         let statistics = statistics(&scan.chosen().0, &fields, &schema, filters.is_empty() && limit.is_none());
         Ok(scan.with_statistics(statistics).with_limit(limit))
+    }
+
+    /// Whether `other` is the same branch of the same table.
+    pub(crate) fn is_same_branch(&self, other: &Table, branch: Option<&str>) -> bool {
+        (self.table.name(), self.table.metadata().uuid()) == (other.name(), other.metadata().uuid())
+            && self.branch().is_ok_and(|own| Some(own) == branch)
+    }
+
+    /// The scans in `plan` of this very branch.
+    fn own_scans(&self, plan: &Arc<dyn ExecutionPlan>) -> Result<Vec<OwnScan>> {
+        let mut scans = Vec::new();
+        if let Some(scan) = plan.downcast_ref::<ScanExec>()
+            && self.is_same_branch(&scan.table, scan.branch.as_deref())
+        {
+            let (tasks, predicate) = scan.chosen();
+            let (head, schema_id) = (scan.table.head(self.branch()?)?.cloned(), self.table.schema().schema_id());
+            scans.push(OwnScan { head, schema_id, predicate, tasks });
+        }
+        for child in plan.children() {
+            scans.extend(self.own_scans(child)?);
+        }
+        Ok(scans)
     }
 
     fn plan_insert(&self, state: &dyn Session, input: Arc<dyn ExecutionPlan>, how: InsertOp) -> Result<DataSinkExec> {
@@ -166,7 +189,8 @@ impl IcebergProvider {
                 bail!(Unsupported, "REPLACE INTO is not supported; use INSERT INTO or INSERT OVERWRITE")
             }
         };
-        let change = Change { overwrites, ..Change::new(operation, self.branch()?) };
+        let own_scans = if overwrites.is_some() { self.own_scans(&input)? } else { Vec::new() };
+        let change = Change { overwrites, own_scans, ..Change::new(operation, self.branch()?) };
         let sink = InsertSink::new(&self.table, self.schema.clone(), self.shuffles, change)?;
         Ok(DataSinkExec::new(input, Arc::new(sink), None))
     }

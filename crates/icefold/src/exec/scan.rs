@@ -38,6 +38,8 @@ pub(crate) struct ScanExec {
     ahead: usize,
     deleted: Arc<OnceCell<Arc<DeletedRows>>>,
     pub(crate) limit: Option<usize>,
+    /// Set if it reads whatever is the head of this branch.
+    pub(crate) branch: Option<String>,
     statistics: Arc<Statistics>,
     properties: Arc<PlanProperties>,
     pub(crate) read: Arc<ReadMetrics>,
@@ -103,6 +105,7 @@ impl ScanExec {
             ahead: 1,
             deleted: Arc::default(),
             limit: None,
+            branch: None,
             read,
             baseline: ExecutionPlanMetricsSet::new(),
         }

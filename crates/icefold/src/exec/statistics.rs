@@ -17,8 +17,9 @@ pub(crate) fn statistics(
     schema: &Schema,
     reads_everything: bool,
 ) -> Statistics {
-    let rows = tasks.iter().map(|task| task.file().record_count as usize).sum();
-    let is_exact = reads_everything && tasks.iter().all(|task| task.deletes.is_empty());
+    let rows = tasks.iter().map(|task| task.file().record_count as usize).fold(0, usize::saturating_add);
+    let is_exact =
+        reads_everything && tasks.iter().all(|task| task.deletes.is_empty() && !task.file().is_count_in_doubt);
     let columns: Vec<_> =
         fields.iter().zip(schema.fields()).map(|(field, arrow)| column(tasks, field, arrow)).collect();
     let row_bytes: usize = schema.fields().iter().map(|field| field.data_type().primitive_width().unwrap_or(24)).sum();
@@ -31,8 +32,10 @@ pub(crate) fn statistics(
 
 fn column(tasks: &[Arc<ScanTask>], field: &NestedFieldRef, arrow: &FieldRef) -> ColumnStatistics {
     let mut statistics = ColumnStatistics::new_unknown();
-    let nulls: Option<i64> = tasks.iter().map(|task| task.file().column(field.id)?.nulls).sum();
-    statistics.null_count = nulls.map_or(Precision::Absent, |nulls| Precision::Inexact(nulls as usize));
+    let nulls = tasks
+        .iter()
+        .try_fold(0usize, |sum, task| sum.checked_add(task.file().column(field.id)?.nulls?.try_into().ok()?));
+    statistics.null_count = nulls.map_or(Precision::Absent, Precision::Inexact);
     let Some(kind) = field.field_type.as_primitive_type().filter(|_| arrow.data_type().is_primitive()) else {
         return statistics;
     };

@@ -9,7 +9,7 @@ use futures::TryStreamExt;
 use iceberg::spec::{FormatVersion, MAIN_BRANCH, NestedFieldRef, Operation, Transform};
 use icefold_curve::Sizing;
 use icefold_sql::ast::{Name, Options};
-use icefold_table::cdc::{self, Batch, Encoding, Position, Target};
+use icefold_table::cdc::{self, Accepted, Batch, Encoding, Placeholders, Position, Resumed, Target};
 use icefold_table::commit::{Bookmark, Change, Outcome};
 use icefold_table::file_name::FileName;
 use icefold_table::layout::Layout;
@@ -19,7 +19,7 @@ use icefold_table::resources::Budget;
 use icefold_table::schema::{Form, Strings};
 use icefold_table::storage::{NewFiles, absolute_location};
 use icefold_table::write::{FileFormat, Packer, Placement, Writer};
-use icefold_table::{ErrorKind, Table, bail, error, names};
+use icefold_table::{ErrorKind, Table, bail, error, evolve, names};
 use tokio_util::sync::CancellationToken;
 
 use crate::catalog::Resolver;
@@ -27,6 +27,9 @@ use crate::error::Result;
 use crate::exec::{InsertSink, new_run_id};
 use crate::optimize::key_columns;
 use crate::session::{Extension, resources, unless_cancelled};
+
+const NO_DELETES: &str = "these flattened rows have no __deleted; a connector passes deletes on only if its \
+                          delete.tombstone.handling.mode, or its older delete.handling.mode, is rewrite";
 
 #[derive(Debug, Clone)]
 pub(crate) struct ChangeSource {
@@ -36,6 +39,10 @@ pub(crate) struct ChangeSource {
     /// The most lines of one commit.
     pub(crate) batch_size: usize,
     pub(crate) encodings: Options,
+    pub(crate) placeholders: Placeholders,
+    pub(crate) accepted: Accepted,
+    /// The path under which the same files were applied so far.
+    pub(crate) moved_from: Option<String>,
 }
 
 #[derive(Debug, Default)]
@@ -55,28 +62,35 @@ pub(crate) async fn apply_changes(state: SessionState, name: &Name, source: Chan
     let target = Arc::new(target(&table, &source)?);
     let applier = Applier { state, table, target, applied: Applied::default() };
     applier.sink()?;
-    applier.specs_to_delete_in().await?;
 
     let (location, inputs) = (absolute_location(&source.path)?, catalog.storage.inputs(&source.path).await?);
-    let key = Position::key(&location);
-    let mut stored = applier.table.bookmark(&key)?.map(String::from);
-    let mut position = Position::parse(stored.as_deref(), &location)?;
+    let (key, moved_from) =
+        (Position::key(&location), source.moved_from.as_deref().map(absolute_location).transpose()?);
+    let resumed = Resumed::find(&applier.table, &location, moved_from.as_deref(), &source.accepted).await?;
     let resources = resources(&applier.state.task_ctx());
     let sizes = (source.batch_size, resources.threads);
-    let mut chunks = cdc::read(&catalog.storage, (inputs.clone(), &position), applier.target.clone(), sizes)?;
+    let mut chunks = cdc::read(&catalog.storage, (inputs.clone(), &resumed), applier.target.clone(), sizes)?;
+    let Resumed { mut position, mut stored, .. } = resumed;
 
     let extension = Extension::in_config(applier.state.config());
     let work = |cancel: CancellationToken| async move {
-        let (mut applier, mut batch) = (applier, Batch::default());
+        let (mut applier, mut batch, mut has_warned) = (applier, Batch::default(), false);
         let memory = resources.memory.reserve("icefold changes");
         loop {
             let chunk = unless_cancelled(&cancel, chunks.try_next()).await;
             let chunk = chunk.map_err(|cause| applier.with_progress(cause))?;
             let (is_last, is_full) = (chunk.is_none(), chunk.as_ref().is_some_and(|chunk| chunk.ends_batch));
-            chunk.into_iter().for_each(|chunk| batch.push(chunk, &mut position));
+            if let Some(chunk) = chunk {
+                if chunk.may_lack_deletes() && !std::mem::replace(&mut has_warned, true) {
+                    Extension::in_config(applier.state.config()).notice(NO_DELETES);
+                }
+                batch.push(chunk, &mut position, &source.accepted).map_err(|cause| applier.with_progress(cause))?;
+            }
             // The writers need the rest.
             let has_room = batch.bytes() < resources.memory_limit() / 6 && memory.try_resize(2 * batch.bytes());
             if is_last || is_full || !has_room {
+                let checked = unless_cancelled(&cancel, batch.check(&applier.target, &applier.table, &resources)).await;
+                checked.map_err(|cause| applier.with_progress(cause))?;
                 let outcome = std::mem::take(&mut batch).settle()?;
                 if outcome.changes > 0 {
                     let after = position.stored(&inputs)?;
@@ -123,7 +137,12 @@ fn target(table: &Table, source: &ChangeSource) -> Result<Target> {
             .ok_or_else(|| error!(Invalid, "the encoding of {name} must be {}", Encoding::NAMES))?;
         Ok((field.name.clone(), known))
     };
+    let spec = table.spec(table.metadata().default_partition_spec_id())?;
+    let moving = spec.fields.iter().find(|field| ids.len() > 1 && ids.contains(&field.source_id));
     Ok(Target {
+        moving_key: moving.and_then(|field| schema.name_by_field_id(field.source_id)).map(String::from),
+        placeholders: source.placeholders.clone(),
+        accepted: source.accepted.clone(),
         fields: fields.to_vec(),
         key: ids.into_iter().map(column).collect::<Result<_, _>>()?,
         encodings: source.encodings.iter().map(encoding).collect::<icefold_table::Result<_>>()?,
@@ -154,8 +173,10 @@ impl Applier {
     }
 
     /// An equality delete reaches only its own partition of its own spec, unless that spec has no partitions.
-    async fn specs_to_delete_in(&self) -> Result<Vec<Spec>> {
-        let table = self.table.refresh().await?;
+    ///
+    /// Returns the specs, and the version of the table that has them.
+    async fn specs_to_delete_in(&self) -> Result<(Table, Vec<Spec>)> {
+        let mut table = self.table.refresh().await?;
         let current = self.table.metadata().default_partition_spec_id();
         let mut ids = BTreeSet::from([current, table.metadata().default_partition_spec_id()]);
         if let Some(head) = table.head(MAIN_BRANCH)? {
@@ -165,34 +186,32 @@ impl Applier {
             );
         }
         let specs = ids.into_iter().map(|id| table.spec(id)).collect::<Result<Vec<_>, _>>()?;
-        let outside_key = |spec: &&Spec| {
+        let follows_from_key = |spec: &&Spec| {
             let mut used = spec.fields.iter().filter(|field| field.transform != Transform::Void);
-            used.find(|field| self.target.key.iter().all(|key| key.id != field.source_id))
-                .map(|field| field.name.clone())
+            !spec.is_unpartitioned() && used.all(|field| self.target.key.iter().any(|key| key.id == field.source_id))
         };
-        let outside = specs.iter().find_map(outside_key);
-        let needs_global = outside.is_some() || specs.iter().any(|spec| spec.is_unpartitioned());
-        match (table.specs().find(|spec| spec.is_unpartitioned()).filter(|_| needs_global), outside) {
-            (Some(global), _) => Ok(vec![global.clone()]),
-            (None, None) => Ok(specs.into_iter().cloned().collect()),
-            (None, Some(field)) => bail!(
-                Invalid,
-                "table {} has files partitioned by {field}, whose column is not in the key, so a row that moved would be there twice; add it to the key",
-                table.name()
-            ),
+        if specs.iter().all(follows_from_key) {
+            return Ok((table.clone(), specs.into_iter().cloned().collect()));
         }
+        if !table.specs().any(Spec::is_unpartitioned) {
+            table.update(|latest| Ok(evolve::add_unpartitioned_spec(latest))).await?;
+            table = table.refresh().await?;
+        }
+        let global = table.specs().find(|spec| spec.is_unpartitioned()).cloned();
+        let global = global.ok_or_else(|| error!(Conflict, "another writer removed a spec; running again is safe"))?;
+        Ok((table, vec![global]))
     }
 
     async fn write_keys(
         &self,
         keys: &[arrow::array::RecordBatch],
-        spec: &Spec,
+        (table, spec): (&Table, &Spec),
         files: &NewFiles,
     ) -> Result<Vec<DataFile>> {
         let (key, resources): (&[NestedFieldRef], _) = (&self.target.key, resources(&self.state.task_ctx()));
         let (layout, target) = (Layout::Packed.fingerprint(), self.table.properties().target_delete_file_size()?);
         let writer = Writer {
-            format: Arc::new(FileFormat::new(&self.table, key, spec.id, &Layout::Packed)?),
+            format: Arc::new(FileFormat::new(table, key, spec.id, &Layout::Packed)?),
             placement: Placement::ByRow(Partitioner::new(spec, key)?),
             name: FileName { layout, target, run: new_run_id(), is_settled: false, writer: rand::random() },
             sizing: Sizing::default(),
@@ -219,8 +238,9 @@ impl Applier {
         let rows = MemoryStream::try_new(rows, Form::new(Strings::Offsets).schema(&self.target.fields)?, None)?;
         let (mut added, given) = sink.write(Box::pin(rows), &self.state.task_ctx(), files).await?;
         let mut is_whole = count(&added) == given;
-        for spec in self.specs_to_delete_in().await? {
-            let deletes = self.write_keys(&outcome.keys, &spec, files).await?;
+        let (table, specs) = self.specs_to_delete_in().await?;
+        for spec in &specs {
+            let deletes = self.write_keys(&outcome.keys, (&table, spec), files).await?;
             is_whole &= count(&deletes) == outcome.keys.iter().map(|keys| keys.num_rows() as u64).sum::<u64>();
             added.extend(deletes);
         }

@@ -1,6 +1,6 @@
 //! `migrate` and `add_files`. The files are never written to, and never deleted if this fails.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use datafusion::execution::SessionState;
 use iceberg::spec::{MAIN_BRANCH, NestedFieldRef, Operation, SortOrder};
@@ -34,7 +34,7 @@ pub(crate) async fn migrate(
     wanted.namespace = catalog.namespace_for_new_table(&wanted.namespace).await?;
     let folder = Folder::survey(&catalog.storage, location, &[], footers_at_once(state, location, parallelism)).await?;
     let (schema, spec) = folder.shape(partition_types, Readers::Any)?;
-    let mut properties = HashMap::from_iter(properties);
+    let mut properties = catalog.properties_of_new_table(properties).await?;
     let in_nanos = schema.field_id_to_fields().values().find(|field| field.field_type.to_string().ends_with("_ns"));
     if let Some(field) = in_nanos.filter(|_| properties.get("format-version").is_none_or(|version| version != "3")) {
         let name = &field.name;
@@ -45,6 +45,7 @@ pub(crate) async fn migrate(
     let table = Table::stage(&catalog.catalog, &storage, &wanted, shape, home, properties)?;
     let table = table.staged_by_catalog().await?;
     check_writable(&table)?;
+    table.check_not_local_by_accident(location)?;
     Ok(commit(state, table.clone(), folder.import_into(&table, Readers::Any)?, false).await?.0)
 }
 
@@ -58,6 +59,7 @@ pub(crate) async fn add_files(
 ) -> Result<(u64, u64)> {
     let (catalog, table) = Resolver::new(state).iceberg_table_and_catalog(name).await?;
     table.check_committable()?;
+    table.check_not_local_by_accident(path)?;
     let folder = Folder::survey(&catalog.storage, path, partition_filter, footers_at_once(state, path, parallelism));
     let import = folder.await?.import_into(&table, Readers::Any)?;
     commit(state, table, import, refuses_duplicates).await

@@ -92,6 +92,10 @@ impl Run {
                     "{live} rows were to be rewritten and {written} were written, so nothing was committed"
                 );
             }
+            // Otherwise every file has been opened, and so checked, on the way.
+            if live == 0 {
+                unless_cancelled(&self.cancel, job.table.check_row_counts(&group.tasks)).await?;
+            }
             unless_cancelled(&self.cancel, files.sync()).await?;
             Ok(outputs)
         };

@@ -3,6 +3,7 @@
 use arrow::datatypes::DataType::Int64;
 use icefold_sql::ast::Name;
 use icefold_table::bail;
+use icefold_table::cdc::{Accepted, Placeholders};
 
 use super::{Arguments, Procedure, Work, row, work};
 use crate::error::Result;
@@ -25,7 +26,7 @@ pub(super) const PROCEDURES: &[Procedure] = &[
     },
     Procedure {
         name: "apply_changes",
-        parameters: "table, source, format, key, batch_size, encodings",
+        parameters: "table, source, format, key, batch_size, encodings, unavailable_value, accept, moved_from",
         columns: &[
             ("applied_changes_count", Int64),
             ("upserted_rows_count", Int64),
@@ -82,6 +83,11 @@ fn apply_changes(arguments: &Arguments) -> Result<Work> {
         key: arguments.sql("key", icefold_sql::parse_columns)?,
         batch_size: arguments.count("batch_size")?.unwrap_or(DEFAULT_BATCH_SIZE),
         encodings: arguments.map("encodings")?,
+        placeholders: Placeholders::new(
+            arguments.text("unavailable_value")?.as_deref().unwrap_or(Placeholders::DEFAULT),
+        )?,
+        accepted: Accepted::parse(&arguments.text("accept")?.unwrap_or_default())?,
+        moved_from: arguments.text("moved_from")?,
     };
     work(source, |state, table, source| async move {
         let applied = ingest::apply_changes(state, &table, source).await?;

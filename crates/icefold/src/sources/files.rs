@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use datafusion::catalog::{Session, TableProvider};
+use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{CreateExternalTable, Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
@@ -145,15 +145,42 @@ async fn open_csv(state: &SessionState, path: &str, options: csv::Options) -> Re
     Ok(Arc::new(lazy_table(schema.clone(), move || files.read(schema.clone()).err_into().boxed())?))
 }
 
-/// Our reader for a `CREATE EXTERNAL TABLE` of CSV files, unless it asks for what only DataFusion's can do.
+/// The table for a `CREATE EXTERNAL TABLE`, unless DataFusion's own will do.
 pub(crate) async fn external_table(
     state: &SessionState,
     statement: &CreateExternalTable,
 ) -> Result<Option<Arc<dyn TableProvider>>> {
+    match state.table_factories().get("PARQUET").filter(|_| statement.file_type.eq_ignore_ascii_case("parquet")) {
+        Some(factory) => external_parquet(state, factory.as_ref(), statement).await.map(Some),
+        None => external_csv(state, statement).await,
+    }
+}
+
+/// DataFusion's table, which can also be written to, without the statistics that it would believe unchecked.
+async fn external_parquet(
+    state: &SessionState,
+    factory: &dyn TableProviderFactory,
+    statement: &CreateExternalTable,
+) -> Result<Arc<dyn TableProvider>> {
+    if let Ok(storage) = storage(state)
+        && let Ok(folder) = Folder::survey(&storage, &statement.location, &[], 16).await
+    {
+        folder.check_calendar()?;
+    }
+    let (mut state, mut statement) = (state.clone(), statement.clone());
+    state.config_mut().options_mut().execution.collect_statistics = false;
+    for option in ["format.pruning", "format.enable_page_index"] {
+        statement.options.entry(option.into()).or_insert_with(|| "false".into());
+    }
+    Ok(factory.create(&state, &statement).await?)
+}
+
+/// Our reader, unless the statement asks for what only DataFusion's can do.
+async fn external_csv(state: &SessionState, statement: &CreateExternalTable) -> Result<Option<Arc<dyn TableProvider>>> {
     let option = |name: &str| statement.options.get(&format!("format.{name}"));
     let is_ours = statement.file_type.eq_ignore_ascii_case("csv")
         && Resolver::new(state).current_catalog().is_some()
-        && !(statement.if_not_exists || statement.or_replace || statement.unbounded)
+        && !statement.unbounded
         && statement.table_partition_cols.is_empty()
         && statement.options.len() == ["has_header", "delimiter"].into_iter().filter_map(option).count();
     // A table of no files yet is for writing to.

@@ -8,6 +8,7 @@ use icefold_sql::ast::{ColumnEdit, ColumnPlace, Name, Options, PartitionTerm, Se
 use icefold_table::evolve::{self, ColumnChange, PartitionField, Position, RefChange, WhenPresent};
 use icefold_table::layout::{CLUSTER_KEYS, Layout};
 use icefold_table::properties::Properties;
+use icefold_table::settings::{self, Work};
 use icefold_table::write::{DeleteWriter, FileFormat};
 use icefold_table::{Result, Table, bail};
 
@@ -56,6 +57,8 @@ fn updates(table: &Table, change: &TableChange) -> Result<Vec<TableUpdate>> {
 
 fn properties(table: &Table, pairs: &Options) -> Result<Vec<TableUpdate>> {
     let (mut given, mut updates) = (HashMap::from_iter(pairs.iter().cloned()), Vec::new());
+    settings::check(settings::Scope::Table, Work::Set, &given)?;
+    given.keys().try_for_each(|key| settings::check_table_spelling(key))?;
     if given.contains_key("format-version") {
         let versions = [("1", FormatVersion::V1), ("2", FormatVersion::V2), ("3", FormatVersion::V3)];
         let format_version = Properties(&given).choice("format-version", &versions)?;

@@ -1,7 +1,6 @@
 //! `CREATE TABLE`. With a query, the table and its rows appear in one commit or not at all.
 
 use std::any::Any;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
@@ -80,13 +79,10 @@ pub(super) async fn run(scope: &Scope<'_>, statement: CreateTable) -> Handled {
     let spec = UnboundPartitionSpec::builder().add_partition_fields(partition_fields)?.build();
     let shape = (Schema::builder().with_fields(fields).build()?, spec, SortOrder::unsorted_order());
     let (storage, location) = match statement.location {
-        Some(location) => {
-            catalog.storage.check_allowed(&location)?;
-            (catalog.storage.clone(), icefold_table::storage::absolute_location(&location)?)
-        }
+        Some(location) => (catalog.storage.clone(), catalog.chosen_location(&name, &location).await?),
         None => catalog.home_of(&name).await?,
     };
-    let properties: HashMap<String, String> = statement.properties.into_iter().collect();
+    let properties = catalog.properties_of_new_table(statement.properties).await?;
     let mut table = Table::stage(&catalog.catalog, &storage, &name, shape, location, properties)?;
     // A fence must know where a server would put the table.
     if rows.is_some() || Extension::in_config(scope.state.config()).is_fenced {

@@ -6,6 +6,7 @@ use icefold_table::{ErrorKind, bail};
 
 use super::{Handled, Scope};
 use crate::catalog::Resolved;
+use crate::session::Extension;
 
 pub(super) async fn run(scope: &Scope<'_>, name: &Name, if_exists: bool, purge: bool) -> Handled {
     let resolved = match scope.resolver().table(name).await {
@@ -38,7 +39,7 @@ pub(super) async fn run(scope: &Scope<'_>, name: &Name, if_exists: bool, purge: 
         );
     }
     if purge {
-        table.purge().await?;
+        table.purge().await?.iter().for_each(|note| Extension::in_config(scope.state.config()).notice(note));
     } else {
         table.catalog().drop_table(table.name()).await?;
     }

@@ -7,6 +7,7 @@ mod describe;
 mod drop_table;
 mod insert;
 mod namespaces;
+mod overwrite;
 mod query;
 mod set;
 mod spelling;
@@ -26,6 +27,7 @@ use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::{self as logical, DdlStatement, DmlStatement, LogicalPlan, LogicalPlanBuilder, WriteOp};
 use datafusion::prelude::{DataFrame, SessionContext};
 use icefold_sql::Statement;
+pub(crate) use set::spark as set_spark;
 pub(crate) use spelling::name_of;
 
 use crate::catalog::Resolver;
@@ -84,8 +86,8 @@ pub(crate) async fn run(ctx: &SessionContext, sql: &str, options: SQLOptions) ->
             scope.done()?
         }
         Statement::Describe(name) => describe::columns(&scope, &name).await?,
-        Statement::SetTimeZone(zone) => set::time_zone(&scope, &zone).await?,
-        Statement::SetSpark { key, value } => set::spark(&scope, &key, &value).await?,
+        Statement::SetTimeZone(zone) => set::time_zone(ctx, &zone).await.and_then(|()| scope.done())?,
+        Statement::SetSpark { key, value } => set::spark(ctx, &key, &value).await.and_then(|()| scope.done())?,
         Statement::Other => None,
     };
     match handled {

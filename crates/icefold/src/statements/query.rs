@@ -15,7 +15,7 @@ use icefold_sql::{IcefoldDialect, MAX_NESTING, ParseError};
 use icefold_table::{bail, error};
 use sqlparser::ast;
 
-use super::{Scope, delete, dml_stand_in, insert, spelling};
+use super::{Scope, delete, dml_stand_in, insert, overwrite, spelling};
 use crate::catalog::IcebergProvider;
 use crate::error::{Failure, Result};
 use crate::null_logic::with_exact_nulls;
@@ -44,6 +44,8 @@ pub(super) async fn run(scope: &Scope<'_>, sql: &str, options: SQLOptions) -> Re
             None => frame,
         });
     }
+    let is_overwrite = |own: &&Statement| matches!(own, Statement::Statement(own) if matches!(&**own, ast::Statement::Insert(insert) if insert.overwrite));
+    let overwrite = Some(&statement).filter(is_overwrite).cloned();
     let (plan, _) = plan(scope, statement).await?;
     options.verify_plan(&plan)?;
     // It would be held outside the memory limit, and be gone with the connection.
@@ -53,11 +55,19 @@ pub(super) async fn run(scope: &Scope<'_>, sql: &str, options: SQLOptions) -> Re
         bail!(Denied, "a table in memory is not allowed over the network; write CREATE TABLE name AS SELECT ...");
     }
     if let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(external)) = &plan
-        && !scope.ctx.table_exist(external.name.clone())?
+        && (!scope.ctx.table_exist(external.name.clone())? || (external.or_replace && !external.if_not_exists))
         && let Some(provider) = sources::external_table(&scope.state, external).await?
     {
+        if scope.ctx.table_exist(external.name.clone())? {
+            scope.ctx.deregister_table(external.name.clone())?;
+        }
         scope.ctx.register_table(external.name.clone(), provider)?;
         return Ok(DataFrame::new(scope.ctx.state(), LogicalPlanBuilder::empty(false).build()?));
+    }
+    if let Some(statement) = overwrite
+        && let Some(frame) = overwrite::with_restarts(scope, statement, &plan)?
+    {
+        return Ok(frame);
     }
     match Extension::in_config(scope.state.config()).cluster().filter(|_| is_query(&plan)) {
         Some(cluster) => Ok(DataFrame::new(cluster.for_queries(scope.ctx.state()).await?, plan)),

@@ -4,17 +4,19 @@ use std::sync::atomic::Ordering;
 
 use arrow::array::timezone::Tz;
 use datafusion::logical_expr::{LogicalPlan, SetVariable, Statement};
+use datafusion::prelude::SessionContext;
 use icefold_table::bail;
 use icefold_table::schema::UTC;
+use icefold_table::settings::{self, Work};
 
-use super::{Handled, Scope};
+use crate::error::Result;
 use crate::session::Extension;
 
 pub(super) fn plan(variable: &str, value: &str) -> LogicalPlan {
     LogicalPlan::Statement(Statement::SetVariable(SetVariable { variable: variable.into(), value: value.into() }))
 }
 
-pub(super) async fn time_zone(scope: &Scope<'_>, zone: &str) -> Handled {
+pub(super) async fn time_zone(ctx: &SessionContext, zone: &str) -> Result<()> {
     let zone = if ["UTC", "Z", "DEFAULT"].contains(&zone.to_uppercase().as_str()) { UTC } else { zone };
     if zone.parse::<Tz>().is_err() {
         bail!(
@@ -22,27 +24,24 @@ pub(super) async fn time_zone(scope: &Scope<'_>, zone: &str) -> Handled {
             "'{zone}' is not a time zone; write a name such as 'Europe/Paris' or an offset such as '+02:00'"
         );
     }
-    scope.ctx.execute_logical_plan(plan("datafusion.execution.time_zone", zone)).await?;
-    Extension::of(scope.ctx);
-    scope.done()
+    ctx.execute_logical_plan(plan("datafusion.execution.time_zone", zone)).await?;
+    Extension::of(ctx);
+    Ok(())
 }
 
-pub(super) async fn spark(scope: &Scope<'_>, key: &str, value: &str) -> Handled {
+pub(crate) async fn spark(ctx: &SessionContext, key: &str, value: &str) -> Result<()> {
     if key.eq_ignore_ascii_case("spark.sql.session.timeZone") {
-        return time_zone(scope, value).await;
+        return time_zone(ctx, value).await;
     }
     if key.eq_ignore_ascii_case("spark.sql.sources.partitionOverwriteMode") {
         let is_dynamic = value.eq_ignore_ascii_case("dynamic");
         if !is_dynamic && !value.eq_ignore_ascii_case("static") {
             bail!(Invalid, "{key} is '{value}', and must be static or dynamic");
         }
-        Extension::of(scope.ctx).overwrites_dynamically.store(is_dynamic, Ordering::Relaxed);
-        return scope.done();
+        Extension::of(ctx).overwrites_dynamically.store(is_dynamic, Ordering::Relaxed);
+        return Ok(());
     }
-    // These send writes to a branch or hold them back for audit, so passing over them would publish what was not meant to be.
-    if key.to_lowercase().starts_with("spark.wap.") {
-        bail!(Unsupported, "{key} is not supported; write to t.branch_name, and give OPTIMIZE its branch option");
-    }
-    Extension::of(scope.ctx).notice(&format!("{key} is a setting of Spark's, and is ignored"));
-    scope.done()
+    settings::check_one(settings::Scope::Spark, Work::Any, key, value)?;
+    Extension::of(ctx).notice(&format!("{key} is a setting of Spark's, and is ignored"));
+    Ok(())
 }

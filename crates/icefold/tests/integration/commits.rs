@@ -1,8 +1,11 @@
 //! Commits beside other writers, and catalogs and stores that fail.
 
+use std::sync::Arc;
+
 use iceberg::spec::Transform;
 use icefold::ErrorKind;
 use icefold_table::manifest::Status;
+use parking_lot::Mutex;
 
 use crate::faults::{Damage, Fate, Strike};
 use crate::lake::{Lake, kind};
@@ -217,4 +220,73 @@ async fn files_of_older_specs_go_to_the_output_spec() {
         assert!(lake.tasks().await.iter().all(|task| task.file().partition.spec_id == spec_id));
         assert_eq!(lake.numbers("SELECT id FROM t WHERE id = 77").await, [77]);
     }
+}
+
+#[tokio::test]
+async fn rows_keep_the_ids_that_another_writer_gives_them_during_a_rewrite() {
+    const UPGRADE: &str = "ALTER TABLE t SET TBLPROPERTIES ('format-version' = 3)";
+    for is_upgraded_before in [false, true] {
+        let (lake, given) = (Lake::filled(2, 2, 2).await, Arc::new(Mutex::new(Vec::new())));
+        if is_upgraded_before {
+            lake.sql(UPGRADE).await;
+        }
+        let seen = given.clone();
+        lake.fates([lake.meanwhile(|lake| async move {
+            lake.sql(UPGRADE).await;
+            lake.sql("INSERT INTO t VALUES (1000, 0)").await;
+            let lineage = lake.lineage().await;
+            *seen.lock() = lineage;
+        })]);
+        assert_eq!(lake.pack("").await.unwrap().rewritten_data_files_count, 4);
+        let given = given.lock().clone();
+        assert!(given.len() == 81 && given.iter().all(|row| row[1].is_some()));
+        assert_eq!(lake.lineage().await, given);
+    }
+}
+
+#[tokio::test]
+async fn an_overwrite_that_read_its_table_starts_again_after_another_writer() {
+    let rivals = [
+        ("INSERT INTO t VALUES (1000, 0)", Vec::from_iter((2..40).chain([1000]))),
+        ("DELETE FROM t WHERE id >= 10", Vec::from_iter(2..10)),
+        ("OPTIMIZE t FULL", Vec::from_iter(2..40)),
+    ];
+    for version in 1..=3 {
+        for (rival, expected) in rivals.clone() {
+            let lake = Lake::filled(version, 2, 1).await;
+            lake.fates([lake.meanwhile(|lake| async move { drop(lake.sql(rival).await) })]);
+            lake.sql("INSERT OVERWRITE t SELECT * FROM t WHERE id >= 2").await;
+            assert_eq!((lake.ids().await, lake.strays().await), (expected, vec![]), "{rival}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_overwrite_that_read_its_table_keeps_a_column_that_came_meanwhile() {
+    let lake = Lake::filled(2, 1, 1).await;
+    lake.fates([lake.meanwhile(|lake| async move {
+        lake.sql("ALTER TABLE t ADD COLUMN extra BIGINT").await;
+        lake.sql("INSERT INTO t VALUES (1000, 0, 7)").await;
+    })]);
+    lake.sql("INSERT OVERWRITE t SELECT * FROM t").await;
+    assert_eq!(lake.numbers("SELECT extra FROM t WHERE id = 1000").await, [7]);
+}
+
+#[tokio::test]
+async fn an_overwrite_conflicts_only_within_what_it_replaces() {
+    let append = |lake: &Lake, id: i64, p: i64| {
+        lake.meanwhile(move |lake| async move { drop(lake.sql(&format!("INSERT INTO t VALUES ({id}, {p})")).await) })
+    };
+    let sql = "INSERT OVERWRITE t PARTITION (p = 0) SELECT id FROM t WHERE p = 0";
+    let lake = Lake::filled(2, 2, 1).await;
+    lake.fates((0..4).map(|id| append(&lake, 100 + id, 1)));
+    lake.sql(sql).await;
+    lake.fates((0..4).map(|id| append(&lake, 200 + id, 0)));
+    assert_eq!(kind(lake.try_sql(sql).await), ErrorKind::Conflict);
+    assert_eq!((lake.ids().await.len(), lake.strays().await), (48, vec![]));
+
+    // The host's own planner cannot start again, and gets the conflict at once.
+    lake.fates([append(&lake, 300, 0)]);
+    let frame = lake.ctx.sql("INSERT OVERWRITE lake.default.t SELECT * FROM lake.default.t").await.unwrap();
+    assert_eq!((kind(frame.collect().await), lake.ids().await.len()), (ErrorKind::Conflict, 49));
 }

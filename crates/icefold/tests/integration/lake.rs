@@ -233,6 +233,18 @@ impl Lake {
         self.put(partition, batch.num_rows(), writer.into_inner().unwrap()).await
     }
 
+    /// A file outside the table's folder and without field ids, with these `id`s and `k` = `id % 3`.
+    pub async fn put_outside(&self, ids: std::ops::Range<i64>) -> String {
+        let k: ArrayRef = Arc::new(Int32Array::from_iter_values(ids.clone().map(|id| id as i32 % 3)));
+        let name = format!("hive/{}.parquet", ids.start);
+        let batch = RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from_iter_values(ids)) as _), ("k", k)]);
+        let batch = batch.unwrap();
+        let mut writer = parquet::arrow::ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+        writer.write(&batch).unwrap();
+        self.store.files.put(&name.as_str().into(), writer.into_inner().unwrap().into()).await.unwrap();
+        format!("memory://lake/{name}")
+    }
+
     async fn commit(&self, change: Change) {
         let outcome = self.table().await.commit(&change, &Default::default()).await.unwrap();
         assert!(!matches!(outcome, Outcome::Outdated(_)));

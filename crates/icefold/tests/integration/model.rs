@@ -1,9 +1,11 @@
-//! Random histories of appends, deletes, evolution, rewrites under faults, rollbacks and clean-up. After every step the
-//! table is checked against a map, and every kept snapshot against the map as it was then.
+//! Random histories of appends, imports, deletes, evolution, upgrades, rewrites under faults, overwrites beside other
+//! writers, rollbacks and clean-up. After every step the table is checked against a map, and every kept snapshot
+//! against the map as it was then.
 //!
 //! `ICEFOLD_HISTORIES=0..10000` chooses the seeds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use chrono::{DateTime, TimeDelta, Utc};
@@ -14,7 +16,7 @@ use parking_lot::Mutex;
 use rand::prelude::*;
 
 use crate::faults::{Damage, Fate, Strike};
-use crate::lake::Lake;
+use crate::lake::{Lake, kind};
 
 /// What the table should hold: by `id`, the value of `v`, with -1 for null.
 #[derive(Default)]
@@ -23,6 +25,10 @@ struct Model {
     next_id: i64,
     /// By snapshot, the id of the field `v` then, and the rows.
     past: BTreeMap<i64, (i32, BTreeMap<i64, i64>)>,
+    /// By `id`, the `_row_id` and `_last_updated_sequence_number` of each row that has been seen with them.
+    lineage: BTreeMap<i64, [Option<i64>; 2]>,
+    /// The files that were imported, which are not the table's to delete.
+    imported: Vec<String>,
 }
 
 const ROW: &str = "id * 1000 + k * 100 + coalesce(v, -1) + 1";
@@ -40,9 +46,14 @@ struct History {
 impl History {
     /// One step of another writer's.
     async fn write(self, seed: u64) {
+        self.change(seed).await;
+        self.check_lineage().await;
+    }
+
+    async fn change(&self, seed: u64) {
         let (mut rng, lake, table) = (StdRng::seed_from_u64(seed), &self.lake, self.lake.table().await);
         let victims: Vec<i64> = self.model.lock().rows.keys().copied().filter(|_| rng.random_bool(0.25)).collect();
-        match (rng.random_range(0..12), table.version()) {
+        match (rng.random_range(0..14), table.version()) {
             (10, version) => {
                 let mode = if version > FormatVersion::V1 && rng.random() { "merge-on-read" } else { "copy-on-write" };
                 lake.sql(&format!("ALTER TABLE t SET TBLPROPERTIES ('write.delete.mode' = '{mode}')")).await;
@@ -67,6 +78,19 @@ impl History {
                 ];
                 lake.partition_by(*sources.choose(&mut rng).unwrap()).await;
             }
+            (11, _) if table.specs().any(|spec| spec.fields.is_empty()) => {
+                let ids = self.new_ids(&mut rng);
+                let file = lake.put_outside(ids.clone()).await;
+                lake.sql(&format!("CALL system.add_files('t', '`parquet`.`{file}`')")).await;
+                let mut model = self.model.lock();
+                model.rows.extend(ids.map(|id| (id, -1)));
+                model.imported.push(file);
+            }
+            // The first commit of version 3 gives every row an id.
+            (12, FormatVersion::V1 | FormatVersion::V2) => {
+                lake.sql("ALTER TABLE t SET TBLPROPERTIES ('format-version' = 3)").await;
+                self.append(&mut rng).await;
+            }
             (5, FormatVersion::V1 | FormatVersion::V2) => {
                 let format_version =
                     if table.version() == FormatVersion::V1 { FormatVersion::V2 } else { FormatVersion::V3 };
@@ -86,16 +110,49 @@ impl History {
                     .await;
                 self.model.lock().rows.values_mut().filter(|_| is_new).for_each(|v| *v = -1);
             }
-            _ => {
-                let (first, count) = (self.model.lock().next_id, rng.random_range(1..12));
-                lake.sql(&format!(
-                    "INSERT INTO t SELECT value, value % 3, value % 7 FROM range({first}, {})",
-                    first + count
-                ))
-                .await;
-                let mut model = self.model.lock();
-                model.rows.extend((first..first + count).map(|id| (id, id % 7)));
-                model.next_id += count;
+            _ => self.append(&mut rng).await,
+        }
+    }
+
+    fn new_ids(&self, rng: &mut StdRng) -> Range<i64> {
+        let mut model = self.model.lock();
+        let first = model.next_id;
+        model.next_id += rng.random_range(1..12);
+        first..model.next_id
+    }
+
+    async fn append(&self, rng: &mut StdRng) {
+        let Range { start, end } = self.new_ids(rng);
+        self.lake.sql(&format!("INSERT INTO t SELECT value, value % 3, value % 7 FROM range({start}, {end})")).await;
+        self.model.lock().rows.extend((start..end).map(|id| (id, id % 7)));
+    }
+
+    /// An overwrite with some of the table's own rows, while other writers get in before its commits.
+    async fn overwrite(&self, rng: &mut StdRng) {
+        let rivals = rng.random_range(0..5);
+        self.lake.fates(Vec::from_iter((0..rivals).map(|_| Fate::After(Box::pin(self.clone().write(rng.random()))))));
+        let least = rng.random_range(0..=self.model.lock().next_id / 2);
+        let result = self.lake.try_sql(&format!("INSERT OVERWRITE t SELECT * FROM t WHERE id >= {least}")).await;
+        self.lake.fates([]);
+        if result.is_ok() {
+            let mut model = self.model.lock();
+            model.rows.retain(|&id, _| id >= least);
+            model.lineage.clear();
+        } else {
+            assert_eq!((kind(result), rivals), (ErrorKind::Conflict, 4));
+        }
+    }
+
+    /// A row keeps its lineage from when it first has any, and shares its id with no other.
+    async fn check_lineage(&self) {
+        let now = self.lake.lineage().await;
+        let (mut model, mut row_ids) = (self.model.lock(), BTreeSet::new());
+        for [id, row_id, updated] in now {
+            let known = model.lineage.get(&id.unwrap());
+            assert!(known.is_none_or(|known| *known == [row_id, updated]), "{id:?}: {known:?} became {row_id:?}");
+            if let Some(own) = row_id {
+                assert!(row_ids.insert(own), "two rows have the id {own}");
+                model.lineage.insert(id.unwrap(), [row_id, updated]);
             }
         }
     }
@@ -103,7 +160,7 @@ impl History {
     /// One procedure. True if it leaves no stray file.
     async fn care(&self, rng: &mut StdRng) -> bool {
         let (lake, table) = (&self.lake, self.lake.table().await);
-        let (care, before) = (lake.ctx.maintain("t").await.unwrap(), lake.lineage().await);
+        let care = lake.ctx.maintain("t").await.unwrap();
         let mut kept = Vec::from_iter(self.model.lock().past.keys().copied().filter(|&id| table.snapshot(id).is_ok()));
         // Ids are random, and a seed must always give the same history.
         kept.sort_by_cached_key(|id| self.model.lock().past[id].clone());
@@ -115,6 +172,7 @@ impl History {
                 }
                 let mut model = self.model.lock();
                 let (field, rows) = model.past[&id].clone();
+                model.lineage.clear();
                 model.rows =
                     rows.into_iter().map(|(id, v)| (id, if field == table.fields()[2].id { v } else { -1 })).collect();
                 return false;
@@ -138,9 +196,6 @@ impl History {
                 care.expire_snapshots(options).await.unwrap();
             }
         }
-        if before.iter().all(|row| row[1].is_some()) {
-            assert_eq!(lake.lineage().await, before);
-        }
         step == 3
     }
 
@@ -149,6 +204,9 @@ impl History {
         let (lake, table) = (&self.lake, self.lake.table().await);
         let rows = self.model.lock().rows.clone();
         assert_eq!(lake.numbers(&format!("SELECT {ROW} FROM t")).await, as_numbers(&rows), "{place}");
+        self.check_lineage().await;
+        let stored = lake.stored().await;
+        assert!(self.model.lock().imported.iter().all(|file| stored.contains(file)), "{place}");
         if let Some(head) = table.metadata().current_snapshot() {
             let field = head.schema(table.metadata()).unwrap().field_id_by_name("v").unwrap();
             if field == table.fields()[2].id {
@@ -164,7 +222,6 @@ impl History {
     /// A rewrite under faults. True if its outcome was left unknown.
     async fn rewrite(&self, rng: &mut StdRng) -> bool {
         let lake = &self.lake;
-        let (before, mut is_disturbed) = (lake.lineage().await, false);
         if rng.random_bool(0.3) {
             let damage = *[Damage::LandsButFails, Damage::DiskFull, Damage::Truncated].choose(rng).unwrap();
             lake.store.strikes.lock().push(Strike {
@@ -180,10 +237,7 @@ impl History {
                 (3, _) => Fate::LandsButLosesRace,
                 (4, _) => Fate::FailsUnexplained,
                 (5, _) => Fate::LosesRace,
-                (_, seed) => {
-                    is_disturbed = true;
-                    Fate::After(Box::pin(self.clone().write(seed)))
-                }
+                (_, seed) => Fate::After(Box::pin(self.clone().write(seed))),
             });
             lake.fates(fates.collect::<Vec<_>>());
         }
@@ -202,9 +256,6 @@ impl History {
         let kind =
             result.as_ref().err().map(|error| icefold::find_error(error).unwrap_or_else(|| panic!("{error}")).kind());
         assert!(kind.is_none() || (is_faulty && kind != Some(ErrorKind::Internal)), "{result:?}");
-        if !is_disturbed && before.iter().all(|row| row[1].is_some()) {
-            assert_eq!(lake.lineage().await, before);
-        }
         kind == Some(ErrorKind::CommitUnknown)
     }
 }
@@ -220,13 +271,15 @@ async fn run_history(seed: u64) {
         .await;
     let mut may_have_strays = false;
     for step in 0..14 {
-        let (place, draw) = (format!("seed {seed}, step {step}"), if step > 1 { rng.random_range(0..10) } else { 9 });
+        let (place, draw) = (format!("seed {seed}, step {step}"), if step > 1 { rng.random_range(0..11) } else { 9 });
         match draw {
             0..3 => may_have_strays |= history.rewrite(&mut rng).await,
             3..6 => may_have_strays &= !history.care(&mut rng).await,
+            10 => history.overwrite(&mut rng).await,
             _ => history.clone().write(rng.random()).await,
         }
-        assert!(may_have_strays || history.lake.strays().await.is_empty(), "{place}");
+        let (strays, imported) = (history.lake.strays().await, history.model.lock().imported.clone());
+        assert!(may_have_strays || strays.iter().all(|file| imported.contains(file)), "{place}");
         history.check((3..6).contains(&draw), &place).await;
     }
 }

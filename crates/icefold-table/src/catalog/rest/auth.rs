@@ -11,8 +11,9 @@ use tokio::sync::{Mutex, OnceCell};
 
 use super::client::{Answer, exchange};
 use crate::config::Config;
-use crate::http::root_cause;
-use crate::storage::cloud::aws_credentials::{Chain, direct_key, region_and_endpoint};
+use crate::http::{Trust, root_cause};
+use crate::settings::{self, Scope, Work};
+use crate::storage::cloud::aws_credentials::{Chain, check_keys, direct_key, region_and_endpoint};
 use crate::{Result, bail, error};
 
 pub(super) struct Auth {
@@ -20,6 +21,7 @@ pub(super) struct Auth {
     basic: Option<(String, String)>,
     oauth: Option<OAuth>,
     token: Mutex<Option<Token>>,
+    takes_tokens: bool,
     signs: bool,
     /// With the region.
     aws: OnceCell<(Chain, String)>,
@@ -31,6 +33,8 @@ struct OAuth {
     headers: HeaderMap,
     /// The client's id and secret, unless they are in the form.
     basic: Option<(String, String)>,
+    /// Set if the token server is not reached as the catalog is.
+    http: Option<Client>,
 }
 
 struct Token {
@@ -39,6 +43,10 @@ struct Token {
 }
 
 impl Auth {
+    /// The properties that it goes by, as prefixes.
+    pub(super) const PROPERTIES: [&str; 10] =
+        ["token", "credential", "oauth2-", "scope", "audience", "resource", "auth.", "rest.", "client.", "header."];
+
     pub(super) fn new(config: &Config, uri: &str, headers: &HeaderMap) -> Result<Self> {
         // An environment variable cannot spell an underscore.
         let nested = |name: &str| config.get(&[name, &name.replace('_', "-"), &format!("rest.{name}")]);
@@ -50,6 +58,14 @@ impl Auth {
         if kind == "basic" && basic.is_none() {
             bail!(Invalid, "basic authentication needs auth.basic.username and auth.basic.password");
         }
+        if kind != "basic" && nested("auth.basic.username").is_some() && nested("auth.type").is_none() {
+            bail!(Invalid, "auth.basic.username needs auth.type basic");
+        }
+        let client = nested("auth.oauth2.client_id").zip(nested("auth.oauth2.client_secret"));
+        if client.is_none() && nested("auth.oauth2.client_id").or(nested("auth.oauth2.client_secret")).is_some() {
+            bail!(Invalid, "auth.oauth2.client_id and auth.oauth2.client_secret need each other");
+        }
+        let takes_tokens = !["basic", "noop", "none"].contains(&kind.as_str());
         let form = |pairs: &[(&'static str, Option<&str>)]| {
             let given =
                 pairs.iter().filter_map(|(key, value)| Some((*key, value.filter(|value| !value.is_empty())?.into())));
@@ -58,13 +74,12 @@ impl Auth {
         let url = nested("auth.oauth2.token_url").or(config.get(&["oauth2-server-uri"]));
         let url = url.map_or_else(|| format!("{uri}/v1/oauth/tokens"), String::from);
         // PyIceberg asks in one way for each spelling, and servers are set up to match.
-        let oauth = match (
-            nested("auth.oauth2.client_id").zip(nested("auth.oauth2.client_secret")),
-            config.get(&["credential"]),
-        ) {
+        let oauth = match (client, config.get(&["credential"])) {
+            _ if !takes_tokens => None,
             (Some((id, secret)), _) => {
                 let form = form(&[("scope", nested("auth.oauth2.scope"))]);
-                Some(OAuth { url, form, headers: HeaderMap::new(), basic: Some((id.into(), secret.into())) })
+                let http = Some(crate::http::client(config, "rest", 1, Trust::BundleAndSystem)?);
+                Some(OAuth { url, form, headers: HeaderMap::new(), basic: Some((id.into(), secret.into())), http })
             }
             (_, Some(both)) => {
                 let (id, secret) = both.split_once(':').unwrap_or(("", both));
@@ -75,15 +90,17 @@ impl Auth {
                     ("audience", config.get(&["audience"])),
                     ("resource", config.get(&["resource"])),
                 ]);
-                Some(OAuth { url, form, headers: headers.clone(), basic: None })
+                Some(OAuth { url, form, headers: headers.clone(), basic: None, http: None })
             }
             _ => None,
         };
+        let token = config.get(&["token"]).filter(|_| takes_tokens && client.is_none());
         Ok(Self {
+            takes_tokens,
             config: config.clone(),
             basic: basic.map(|(name, password)| (name.into(), password.into())),
             oauth,
-            token: Mutex::new(config.get(&["token"]).map(|text| Token { text: text.into(), renew_at: None })),
+            token: Mutex::new(token.map(|text| Token { text: text.into(), renew_at: None })),
             signs: kind == "sigv4" || config.flag(&["rest.sigv4-enabled"])?.unwrap_or(false),
             aws: OnceCell::new(),
         })
@@ -94,8 +111,12 @@ impl Auth {
         &self,
         http: &Client,
         mut request: RequestBuilder,
+        of_table: Option<&str>,
     ) -> Result<(Request, Option<String>)> {
-        let token = self.current_token(http).await?;
+        let token = match of_table.filter(|_| self.takes_tokens) {
+            Some(token) => Some(token.into()),
+            None => self.current_token(http).await?,
+        };
         request = match (&self.basic, &token) {
             (Some((name, password)), _) => request.basic_auth(name, Some(password)),
             (_, Some(token)) => request.bearer_auth(token),
@@ -136,7 +157,7 @@ impl Auth {
             access_token: String,
             expires_in: Option<serde_json::Value>,
         }
-        let asked = Instant::now();
+        let (asked, http) = (Instant::now(), oauth.http.as_ref().unwrap_or(http));
         let mut request = http.post(&oauth.url).headers(oauth.headers.clone()).form(&oauth.form);
         if let Some((id, secret)) = &oauth.basic {
             request = request.basic_auth(id, Some(secret));
@@ -164,7 +185,10 @@ impl Auth {
             let region =
                 config.get(&["rest.signing-region"]).map(String::from).or(region_and_endpoint(config, "rest").await.0);
             let region = region.ok_or_else(|| error!(Invalid, "signing needs a region; set rest.signing-region"))?;
-            Ok::<_, crate::Error>((Chain::new(config, "rest", &region), region))
+            check_keys(config, "rest")?;
+            let provider = "client.credentials-provider";
+            settings::check_one(Scope::S3, Work::Any, provider, config.get(&[provider]).unwrap_or_default())?;
+            Ok::<_, crate::Error>((Chain::new(config, "rest", &region)?, region))
         };
         let (chain, region) = self.aws.get_or_try_init(find).await?;
         let key = match direct_key(config, "rest") {

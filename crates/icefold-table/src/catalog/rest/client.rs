@@ -1,10 +1,12 @@
 //! Sends requests to a REST catalog, and tells one that never arrived from one whose answer was lost.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use parking_lot::Mutex;
 use reqwest::{Method, Request};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -12,7 +14,8 @@ use serde_json::Value as Json;
 
 use super::auth::Auth;
 use crate::config::Config;
-use crate::http::root_cause;
+use crate::http::{Trust, root_cause};
+use crate::settings::{self, Scope, Work};
 use crate::storage::Stores;
 use crate::{Error, ErrorKind, Result, error};
 
@@ -20,6 +23,8 @@ use crate::{Error, ErrorKind, Result, error};
 pub(super) struct Client {
     pub(super) config: Config,
     pub(super) stores: Arc<Stores>,
+    /// The tokens that came with tables, by their paths. They stand in for the catalog's in commits and reports.
+    pub(super) table_tokens: Mutex<HashMap<String, String>>,
     /// Up to and with the prefix.
     base: String,
     headers: HeaderMap,
@@ -112,19 +117,19 @@ impl Client {
             #[serde(default)]
             overrides: Config,
         }
-        let first = Self::new(own.clone(), "", crate::http::client(own, "rest", 1)?)?;
+        let first = Self::new(own.clone(), "", crate::http::client(own, "rest", 1, Trust::Bundle)?)?;
         let query = own.get(&["warehouse"]).map(|name| format!("?warehouse={}", escape(name))).unwrap_or_default();
         let given: Configuration = first.parse(&first.send(Method::GET, &format!("config{query}"), None).await?)?;
         let config = given.defaults.with(own).with(&given.overrides);
         let prefix = config.get(&["prefix"]).map(|prefix| format!("{}/", prefix.trim_matches('/'))).unwrap_or_default();
         let client = Self::new(config, &prefix, first.http.clone())?;
         // The token that served so far still does.
-        let is_same = |key: &&str| client.config.get(&[key]) == own.get(&[key]);
-        let keeps_auth = ["token", "credential", "rest.sigv4-enabled", "rest.signing-name"].iter().all(is_same);
+        let keeps_auth = client.config.only(&Auth::PROPERTIES) == own.only(&Auth::PROPERTIES);
         Ok(if keeps_auth { Self { auth: first.auth, ..client } } else { client })
     }
 
     fn new(config: Config, prefix: &str, http: reqwest::Client) -> Result<Self> {
+        settings::check(Scope::Rest, Work::Any, &config.0)?;
         let uri = config.get(&["uri"]).unwrap_or_default().trim_end_matches('/');
         let mut headers = HeaderMap::new();
         headers.insert("x-iceberg-access-delegation", HeaderValue::from_static("vended-credentials"));
@@ -135,7 +140,15 @@ impl Client {
         }
         headers.remove(CONTENT_TYPE);
         let (base, auth) = (format!("{uri}/v1/{prefix}"), Auth::new(&config, uri, &headers)?);
-        Ok(Self { stores: Arc::new(Stores::new(&config.0)), base, headers, http, auth, config })
+        Ok(Self {
+            stores: Arc::new(Stores::new(&config.0)),
+            table_tokens: Mutex::default(),
+            base,
+            headers,
+            http,
+            auth,
+            config,
+        })
     }
 
     /// A namespace, as one part of a path or query.
@@ -147,15 +160,18 @@ impl Client {
     /// Only a GET is ever sent again once it may have had an effect.
     pub(super) async fn send(&self, method: Method, path: &str, body: Option<&Json>) -> Result<Answer, Lost> {
         let mut may_renew = true;
+        let of_table = self.table_tokens.lock().get(path.strip_suffix("/metrics").unwrap_or(path)).cloned();
+        let of_table = of_table.filter(|_| method == Method::POST);
         loop {
             let mut request =
                 self.http.request(method.clone(), format!("{}{path}", self.base)).headers(self.headers.clone());
             if let Some(body) = body {
                 request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
             }
-            let (request, token) = self.auth.authorize(&self.http, request).await?;
+            let (request, token) = self.auth.authorize(&self.http, request, of_table.as_deref()).await?;
             let answer = exchange(&self.http, request, method == Method::GET).await?;
             if !([401, 419].contains(&answer.status)
+                && of_table.is_none()
                 && std::mem::take(&mut may_renew)
                 && self.auth.forget(token.as_deref()).await)
             {

@@ -74,6 +74,23 @@ impl RestCatalog {
         Ok(format!("{}/tables/{}", self.namespace_path(client, &table.namespace), escape(&table.name)))
     }
 
+    /// `None` if there is no such table.
+    async fn load(&self, client: &Client, table: &TableName) -> Result<Option<Answer>> {
+        let answer = client.send(Method::GET, &self.table_path(client, table)?, None).await?;
+        // A server with one level of namespaces refuses `db.t.files`, which is tried as a table first.
+        let is_missing = answer.status == 404 || (answer.status == 400 && table.namespace.contains('.'));
+        Ok((!is_missing).then_some(answer))
+    }
+
+    /// False if there is no such table.
+    async fn remove(&self, table: &TableName, purges: bool) -> Result<bool> {
+        self.with_client(|client| async move {
+            let path = format!("{}?purgeRequested={purges}", self.table_path(client, table)?);
+            unless(404, client, &client.send(Method::DELETE, &path, None).await?)
+        })
+        .await
+    }
+
     /// The namespaces directly within `parent`.
     async fn children(&self, client: &Client, parent: &[String]) -> Result<Vec<Vec<String>>> {
         let query = if parent.is_empty() { String::new() } else { format!("parent={}&", client.spell(parent)) };
@@ -140,20 +157,22 @@ fn unless(status: u16, client: &Client, answer: &Answer) -> Result<bool> {
 #[async_trait]
 impl Catalog for RestCatalog {
     async fn metadata_location(&self, table: &TableName) -> Result<Option<String>> {
-        Ok(self.describe(table).await?.map(|described| described.location))
+        self.with_client(|client| async move {
+            self.load(client, table).await?.map(|answer| tables::metadata_location(client, &answer)).transpose()
+        })
+        .await
     }
 
     async fn describe(&self, table: &TableName) -> Result<Option<Described>> {
         self.with_client(|client| async move {
-            let path = self.table_path(client, table)?;
-            let answer = client.send(Method::GET, &path, None).await?;
-            // A server with one level of namespaces refuses `db.t.files`, which is tried as a table first.
-            if answer.status == 404 || (answer.status == 400 && table.namespace.contains('.')) {
-                return Ok(None);
-            }
-            tables::described(client, path, &answer).map(Some)
+            let (path, answer) = (self.table_path(client, table)?, self.load(client, table).await?);
+            answer.map(|answer| tables::described(client, path, &answer)).transpose()
         })
         .await
+    }
+
+    async fn properties_of_new_table(&self, given: HashMap<String, String>) -> Result<HashMap<String, String>> {
+        self.with_client(|client| async move { Ok(super::between_defaults_and_overrides(&client.config, given)) }).await
     }
 
     async fn stage(&self, draft: &Table) -> Result<Option<Described>> {
@@ -268,11 +287,11 @@ impl Catalog for RestCatalog {
     }
 
     async fn drop_table(&self, table: &TableName) -> Result<bool> {
-        self.with_client(|client| async move {
-            let path = format!("{}?purgeRequested=false", self.table_path(client, table)?);
-            unless(404, client, &client.send(Method::DELETE, &path, None).await?)
-        })
-        .await
+        self.remove(table, false).await
+    }
+
+    async fn purge_table(&self, table: &TableName) -> Result<()> {
+        self.remove(table, true).await.map(drop)
     }
 
     fn reads_metadata(&self) -> bool {

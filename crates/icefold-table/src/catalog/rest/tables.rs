@@ -11,7 +11,7 @@ use super::client::{Answer, Client};
 use crate::catalog::{Commit, Described};
 use crate::config::Config;
 use crate::storage::cloud::Granted;
-use crate::{Result, Table};
+use crate::{Result, Table, bail};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -37,15 +37,33 @@ struct Prefixed {
 impl Loaded {
     fn take_grant(&mut self) -> Granted {
         let mut config = self.config.take().unwrap_or_default();
-        config.0.retain(|key, _| ["s3.", "client.", "gcs.", "adls."].iter().any(|store| key.starts_with(store)));
+        config.0.retain(|key, _| {
+            ["s3.", "client.", "http-client.", "gcs.", "adls."].iter().any(|store| key.starts_with(store))
+        });
         let by_prefix = self.storage_credentials.take().into_iter().flatten();
         Granted { config, by_prefix: by_prefix.map(|each| (each.prefix, each.config)).collect() }
     }
 }
 
+/// The metadata file of the table in `answer`.
+pub(super) fn metadata_location(client: &Client, answer: &Answer) -> Result<String> {
+    Ok(client.parse::<Loaded>(answer)?.metadata_location.unwrap_or_default())
+}
+
 /// The table in `answer`. Its credentials are renewed by loading it from `path`.
 pub(super) fn described(client: &Arc<Client>, path: String, answer: &Answer) -> Result<Described> {
     let mut loaded: Loaded = client.parse(answer)?;
+    let own = loaded.config.clone().unwrap_or_default();
+    if client.config.with(&own).get(&["scan-planning-mode"]).is_some_and(|mode| mode.eq_ignore_ascii_case("server")) {
+        bail!(Unsupported, "scan-planning-mode is server, and only the client's own planning is supported");
+    }
+    match own.get(&["token"]) {
+        Some(token) => client.table_tokens.lock().insert(path.clone(), token.into()),
+        None if !own.under("urn:ietf:params:oauth:token-type:").is_empty() => {
+            bail!(Unsupported, "the table comes with a token to exchange, which is not supported")
+        }
+        None => client.table_tokens.lock().remove(&path),
+    };
     let (granted, mut stores) = (loaded.take_grant(), client.stores.clone());
     if !granted.config.0.is_empty() || !granted.by_prefix.is_empty() {
         let client = client.clone();
@@ -101,7 +119,15 @@ pub(super) fn change(commit: &Commit) -> Json {
             TableUpdate::SetProperties { updates: metadata.properties().clone() },
         ];
     }
-    updates.extend_from_slice(commit.updates());
+    for update in commit.updates() {
+        match update {
+            // Servers built on Java 1.8 or older take only one at a time.
+            TableUpdate::RemoveSnapshots { snapshot_ids } => {
+                updates.extend(snapshot_ids.iter().map(|&id| TableUpdate::RemoveSnapshots { snapshot_ids: vec![id] }))
+            }
+            other => updates.push(other.clone()),
+        }
+    }
     updates.retain(|update| match update {
         TableUpdate::SetProperties { updates } => !updates.is_empty(),
         TableUpdate::RemoveProperties { removals } => !removals.is_empty(),

@@ -1,7 +1,6 @@
 //! The databases that a SQL catalog can be in, behind the few things that it asks of them.
 
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::Duration;
 
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
@@ -9,6 +8,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
 use sqlx::{Connection, PgConnection, PgPool, Row, SqlitePool};
 use tokio::sync::OnceCell;
 
+use super::postgres_options;
 use crate::config::Config;
 use crate::{Error, ErrorKind, Result, bail, error};
 
@@ -24,7 +24,14 @@ const CREATE_TABLES: &str = "
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(super) enum Database {
+pub(super) struct Database {
+    server: Server,
+    /// Whether the catalog's own tables are made if they are missing.
+    creates_tables: bool,
+    is_read_only: bool,
+}
+
+enum Server {
     /// The file is made at the first write.
     Sqlite(PathBuf, OnceCell<SqlitePool>),
     Postgres(Box<PgConnectOptions>, OnceCell<PgPool>),
@@ -64,43 +71,47 @@ macro_rules! texts {
 }
 
 impl Database {
-    /// Takes the URIs of SQLAlchemy and of JDBC.
+    fn new(server: Server, config: &Config) -> Result<Self> {
+        let creates_tables = config.flag(&["init_catalog_tables", "jdbc.init-catalog-tables"])?.unwrap_or(true);
+        Ok(Self { server, creates_tables, is_read_only: false })
+    }
+
     pub(super) fn postgres(uri: &str, config: &Config) -> Result<Self> {
-        let invalid = || error!(Invalid, "its uri must be like postgresql://user:password@host:5432/database");
-        let (_, rest) = uri.split_once("://").ok_or_else(invalid)?;
-        // As in SQLAlchemy, a password may hold any character but `@`, and so is taken out before the rest is parsed.
-        let is_user = |parts: &(&str, &str)| {
-            !uri.starts_with("jdbc:") && !parts.0.split(':').take(1).any(|user| user.contains('/'))
-        };
-        let (login, rest) = rest.rsplit_once('@').filter(is_user).unwrap_or(("", rest));
-        let url = url::Url::parse(&format!("postgresql://{rest}")).map_err(|_| invalid())?;
-        let mut options = PgConnectOptions::from_str(url.as_str()).map_err(|_| invalid())?;
-        let decoded = |text: &str| {
-            let pair = format!("k={}", text.replace('+', "%2B").replace('&', "%26"));
-            form_urlencoded::parse(pair.as_bytes()).map(|pair| pair.1.into_owned()).find(|text| !text.is_empty())
-        };
-        let (user, password) = login.split_once(':').unwrap_or((login, ""));
-        options = decoded(user).iter().fold(options, |options, user| options.username(user));
-        options = decoded(password).iter().fold(options, |options, password| options.password(password));
-        if let Some((_, schema)) = url.query_pairs().find(|pair| pair.0 == "currentSchema") {
-            options = options.options([("search_path", schema)]);
+        Self::new(Server::Postgres(Box::new(postgres_options::parse(uri, config)?), OnceCell::new()), config)
+    }
+
+    pub(super) fn sqlite_at(file: PathBuf, config: &Config) -> Result<Self> {
+        let mut database = Self::new(Server::Sqlite(file, OnceCell::new()), config)?;
+        let query = config.get(&["uri"]).and_then(|uri| uri.split_once('?')).unwrap_or_default().1;
+        for (key, value) in form_urlencoded::parse(query.as_bytes()) {
+            match (&*key, &*value) {
+                ("mode", "ro") | ("immutable" | "open_mode", "1") => {
+                    (database.is_read_only, database.creates_tables) = (true, false)
+                }
+                ("mode", "rw") => database.creates_tables = false,
+                ("mode", "memory") | ("key" | "password", _) => {
+                    bail!(Unsupported, "the parameter {key} in its uri is not supported; use a plain SQLite file")
+                }
+                _ => {}
+            }
         }
-        options = config.get(&["jdbc.user"]).into_iter().fold(options, PgConnectOptions::username);
-        options = config.get(&["jdbc.password"]).into_iter().fold(options, PgConnectOptions::password);
-        Ok(Self::Postgres(Box::new(options.application_name("icefold")), OnceCell::new()))
+        Ok(database)
     }
 
     async fn sqlite<'a>(&self, file: &Path, pool: &'a OnceCell<SqlitePool>) -> Result<&'a SqlitePool> {
         let connect = || async {
-            if let Some(folder) = file.parent() {
+            if let Some(folder) = file.parent().filter(|_| self.creates_tables) {
                 let made = tokio::fs::create_dir_all(folder).await;
                 made.map_err(|cause| error!(Storage, "cannot make the folder {}: {cause}", folder.display()))?;
             }
-            let options = SqliteConnectOptions::new().filename(file).create_if_missing(true);
+            let options = SqliteConnectOptions::new().filename(file).create_if_missing(self.creates_tables);
+            let options = options.read_only(self.is_read_only);
             let pool = SqlitePoolOptions::new().max_connections(2).test_before_acquire(false);
             let pool =
                 pool.connect_with(options.busy_timeout(Duration::from_secs(30))).await.map_err(|e| self.failed(e))?;
-            sqlx::raw_sql(CREATE_TABLES).execute(&pool).await.map_err(|cause| self.failed(cause))?;
+            if self.creates_tables {
+                sqlx::raw_sql(CREATE_TABLES).execute(&pool).await.map_err(|cause| self.failed(cause))?;
+            }
             Ok(pool)
         };
         pool.get_or_try_init(connect).await
@@ -114,7 +125,7 @@ impl Database {
             let missing = "SELECT 1 WHERE to_regclass('iceberg_tables') IS NULL OR to_regclass('iceberg_namespace_properties') IS NULL";
             let is_missing = within(STATEMENT_TIMEOUT, sqlx::query(missing).fetch_optional(&mut first)).await;
             // Asking first, since even IF NOT EXISTS needs the right to create tables.
-            if is_missing.map_err(|cause| self.failed(cause))?.is_some() {
+            if is_missing.map_err(|cause| self.failed(cause))?.is_some() && self.creates_tables {
                 sqlx::raw_sql(CREATE_TABLES).execute(&mut first).await.map_err(|cause| self.failed(cause))?;
             }
             first.close().await.ok();
@@ -128,18 +139,18 @@ impl Database {
 
     /// One column of the rows that `sql` selects. Reading never makes a file.
     pub(super) async fn select(&self, sql: &'static str, values: &[&str], column: &str) -> Result<Vec<String>> {
-        let texts = match self {
-            Self::Sqlite(file, pool) if !pool.initialized() && !file.exists() => {
+        let texts = match &self.server {
+            Server::Sqlite(file, pool) if self.creates_tables && !pool.initialized() && !file.exists() => {
                 if let Some(other) = file.ancestors().skip(1).find(|path| path.is_file()) {
                     bail!(Catalog, "cannot use the catalog {}: {} is not a folder", file.display(), other.display());
                 }
                 Ok(Vec::new())
             }
-            Self::Sqlite(file, pool) => bound!(sql, values)
+            Server::Sqlite(file, pool) => bound!(sql, values)
                 .fetch_all(self.sqlite(file, pool).await?)
                 .await
                 .and_then(|rows| texts!(rows, column)),
-            Self::Postgres(options, pool) => {
+            Server::Postgres(options, pool) => {
                 // Unprepared, since another client may add a column.
                 let query = bound!(sql, values).persistent(false).fetch_all(self.server(options, pool).await?);
                 within(STATEMENT_TIMEOUT, query).await.and_then(|rows| texts!(rows, column))
@@ -150,12 +161,12 @@ impl Database {
 
     /// Whether `sql` changed a row.
     pub(super) async fn change(&self, sql: &'static str, values: &[&str]) -> Result<bool, Failed> {
-        let changed = match self {
-            Self::Sqlite(file, pool) => {
+        let changed = match &self.server {
+            Server::Sqlite(file, pool) => {
                 let pool = self.sqlite(file, pool).await.map_err(Failed::Refused)?;
                 bound!(sql, values).execute(pool).await.map(|done| done.rows_affected())
             }
-            Self::Postgres(options, pool) => {
+            Server::Postgres(options, pool) => {
                 let pool = self.server(options, pool).await.map_err(Failed::Refused)?;
                 let mut connection = pool.acquire().await.map_err(|cause| Failed::Refused(self.failed(cause)))?;
                 let query = bound!(sql, values).persistent(false).execute(&mut *connection);
@@ -164,11 +175,11 @@ impl Database {
         };
         changed.map(|rows| rows > 0).map_err(|cause| {
             let code = cause.as_database_error().and_then(|cause| cause.code()).unwrap_or_default().into_owned();
-            let failure = match (self, code.parse::<i32>().map(|extended| extended & 0xFF)) {
+            let failure = match (&self.server, code.parse::<i32>().map(|extended| extended & 0xFF)) {
                 // These are SQLITE_BUSY and SQLITE_IOERR.
-                (Self::Sqlite(..), Ok(5)) => Failed::Busy,
-                (Self::Sqlite(..), Ok(10) | Err(_)) => Failed::Unknown,
-                (Self::Sqlite(..), _) => Failed::Refused,
+                (Server::Sqlite(..), Ok(5)) => Failed::Busy,
+                (Server::Sqlite(..), Ok(10) | Err(_)) => Failed::Unknown,
+                (Server::Sqlite(..), _) => Failed::Refused,
                 _ if ["40001", "40P01"].contains(&code.as_str()) => Failed::Busy,
                 // Bad data, a constraint, a read-only server or a missing right. Any other may come after the commit.
                 _ if ["22", "23", "25", "42"].iter().any(|class| code.starts_with(class)) => Failed::Refused,
@@ -179,12 +190,12 @@ impl Database {
     }
 
     pub(super) async fn has_type_column(&self) -> Result<bool> {
-        let sql = match self {
-            Self::Sqlite(file, pool) => {
+        let sql = match &self.server {
+            Server::Sqlite(file, pool) => {
                 self.sqlite(file, pool).await?;
                 "SELECT name FROM pragma_table_info('iceberg_tables') WHERE name = 'iceberg_type'"
             }
-            Self::Postgres(..) => {
+            Server::Postgres(..) => {
                 "SELECT attname::text AS name FROM pg_attribute WHERE attrelid = to_regclass('iceberg_tables') AND attname = 'iceberg_type'"
             }
         };
@@ -193,7 +204,7 @@ impl Database {
 
     fn failed(&self, cause: sqlx::Error) -> Error {
         let answer = cause.as_database_error();
-        let is_denied = matches!(self, Self::Postgres(..))
+        let is_denied = matches!(self.server, Server::Postgres(..))
             && answer.and_then(|a| a.code()).is_some_and(|code| code.starts_with("28"));
         let cause = answer.map_or_else(|| crate::http::root_cause(&cause), |answer| answer.message().into());
         Error::new(
@@ -209,9 +220,9 @@ async fn within<T>(limit: Duration, work: impl Future<Output = sqlx::Result<T>>)
 
 impl std::fmt::Debug for Database {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Sqlite(file, _) => write!(f, "{}", file.display()),
-            Self::Postgres(options, _) => {
+        match &self.server {
+            Server::Sqlite(file, _) => write!(f, "{}", file.display()),
+            Server::Postgres(options, _) => {
                 write!(
                     f,
                     "postgresql://{}:{}/{}",

@@ -1,11 +1,12 @@
 //! The SQL catalog, in the layout that PyIceberg's `SqlCatalog` and Java's `JdbcCatalog` share.
 
 mod database;
+mod postgres_options;
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use async_trait::async_trait;
-use tokio::sync::OnceCell;
 
 use self::database::{Database, Failed};
 use super::{Catalog, Commit, CommitOutcome, TableName};
@@ -19,20 +20,27 @@ pub struct SqlCatalog {
     name: String,
     database: Database,
     warehouse: Option<String>,
+    config: Config,
 }
 
 impl SqlCatalog {
     /// The catalog `name` in a SQLite file, which is made at the first write. New tables go under `warehouse`.
     pub fn sqlite(name: &str, file: &Path, warehouse: Option<&str>) -> Result<Self> {
-        Self::new(name, Database::Sqlite(absolute(file)?, OnceCell::new()), warehouse)
+        let config = Config(warehouse.map(|folder| ("warehouse".into(), folder.into())).into_iter().collect());
+        Self::sqlite_with(name, file, &config)
+    }
+
+    pub(super) fn sqlite_with(name: &str, file: &Path, config: &Config) -> Result<Self> {
+        Self::new(name, Database::sqlite_at(absolute(file)?, config)?, config)
     }
 
     pub(super) fn postgres(name: &str, uri: &str, config: &Config) -> Result<Self> {
-        Self::new(name, Database::postgres(uri, config)?, config.get(&["warehouse"]))
+        Self::new(name, Database::postgres(uri, config)?, config)
     }
 
-    fn new(name: &str, database: Database, warehouse: Option<&str>) -> Result<Self> {
-        Ok(Self { name: name.into(), database, warehouse: warehouse.map(absolute_location).transpose()? })
+    fn new(name: &str, database: Database, config: &Config) -> Result<Self> {
+        let warehouse = config.get(&["warehouse"]).map(absolute_location).transpose()?;
+        Ok(Self { name: name.into(), database, warehouse, config: config.clone() })
     }
 
     /// The first parameter of this and of [`Self::change`] is the catalog's name.
@@ -120,7 +128,13 @@ impl Catalog for SqlCatalog {
                 bail!(Invalid, "catalog {} has no warehouse; set one, or give the table a LOCATION", self.name)
             }
         };
-        Ok(format!("{folder}/{}", folder_name(&table.name)))
+        let is_unique = self.config.flag(&["unique-table-location"])?.unwrap_or(false);
+        let suffix = if is_unique { format!("-{}", uuid::Uuid::new_v4().simple()) } else { String::new() };
+        Ok(format!("{folder}/{}{suffix}", folder_name(&table.name)))
+    }
+
+    async fn properties_of_new_table(&self, given: HashMap<String, String>) -> Result<HashMap<String, String>> {
+        Ok(super::between_defaults_and_overrides(&self.config, given))
     }
 
     async fn register_table(&self, table: &TableName, metadata_location: &str) -> Result<bool> {

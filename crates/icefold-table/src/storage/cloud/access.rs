@@ -12,7 +12,7 @@ use crate::Result;
 use crate::config::Config;
 
 /// The properties that stores are made from. The catalog's own credentials are not among them.
-const STORAGE_PREFIXES: [&str; 5] = ["s3.", "client.", "gcs.", "adls.", "ssl.cabundle"];
+const STORAGE_PREFIXES: [&str; 6] = ["s3.", "client.", "http-client.", "gcs.", "adls.", "ssl.cabundle"];
 
 /// Storage properties, with their credentials. It shows only their names.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -22,8 +22,7 @@ pub struct Access {
 }
 
 fn for_storage(config: &Config) -> Config {
-    let kept = config.0.iter().filter(|(key, _)| STORAGE_PREFIXES.iter().any(|prefix| key.starts_with(prefix)));
-    Config(kept.map(|(key, value)| (key.clone(), value.clone())).collect())
+    config.only(&STORAGE_PREFIXES)
 }
 
 impl Stores {

@@ -16,6 +16,7 @@ use reqsign_core::{
     CommandExecute, CommandOutput, Context, FileRead, HttpSend, OsEnv, ProvideCredentialDyn, Signer, SigningCredential,
 };
 
+use crate::bail;
 use crate::config::Config;
 use crate::http::root_cause;
 
@@ -41,9 +42,22 @@ fn key(config: &Config, service: &str) -> Option<AwsCredential> {
     })
 }
 
+/// Fails on half a key.
+pub(crate) fn check_keys(config: &Config, service: &str) -> crate::Result<()> {
+    [service, "client"].into_iter().try_for_each(|scope| {
+        config.check_together(&[&format!("{scope}.access-key-id"), &format!("{scope}.secret-access-key")])
+    })
+}
+
+/// A setting in PyIceberg's spelling, or else among Java's for a role, which are for S3 alone.
+fn of_role<'a>(config: &'a Config, service: &str, name: &str, in_java: &str) -> Option<&'a str> {
+    let of_java = config.get(&[&format!("client.assume-role.{in_java}")]).filter(|_| service == "s3");
+    setting(config, service, name).or(of_java)
+}
+
 /// The key to sign with as it stands, unless it is only the way to a role.
 pub(crate) fn direct_key(config: &Config, service: &str) -> Option<AwsCredential> {
-    key(config, service).filter(|key| key.token.is_some() || setting(config, service, "role-arn").is_none())
+    key(config, service).filter(|_| of_role(config, service, "role-arn", "arn").is_none())
 }
 
 /// The region and endpoint that the environment and the profile give.
@@ -53,8 +67,9 @@ pub(crate) async fn region_and_endpoint(config: &Config, service: &str) -> (Opti
     let profile = shared.load(&context()).await.ok();
     let variable =
         |names: [&str; 2]| names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()));
-    let region =
-        setting(config, service, "region").map(String::from).or(variable(["AWS_REGION", "AWS_DEFAULT_REGION"]));
+    let region = of_role(config, service, "region", "region")
+        .map(String::from)
+        .or(variable(["AWS_REGION", "AWS_DEFAULT_REGION"]));
     let endpoint = variable(["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]);
     (
         region.or_else(|| Some(profile.as_ref()?.region()?.into())),
@@ -66,32 +81,62 @@ pub(crate) async fn region_and_endpoint(config: &Config, service: &str) -> (Opti
 pub(crate) struct Chain {
     context: Context,
     provider: Box<dyn ProvideCredentialDyn<Credential = Credential>>,
+    profile: Option<String>,
     current: tokio::sync::Mutex<Option<Credential>>,
 }
 
 impl Chain {
-    pub(crate) fn new(config: &Config, service: &str, region: &str) -> Self {
-        let context = context();
-        let mut chain = match setting(config, service, "profile-name") {
-            Some(profile) => DefaultCredentialProvider::builder().no_env().with_profile(profile).build(),
+    /// The properties that the chain for S3 goes by, as prefixes.
+    pub(crate) const PROPERTIES: [&str; 6] =
+        ["client.", "s3.access-key-id", "s3.secret-access-key", "s3.session-token", "s3.profile-name", "s3.role-"];
+
+    pub(crate) fn new(config: &Config, service: &str, region: &str) -> crate::Result<Self> {
+        let (context, profile) = (context(), setting(config, service, "profile-name"));
+        let mut chain = match profile {
+            // A profile that is not there must not leave the machine's role to step in.
+            Some(profile) => {
+                let only_profiles = DefaultCredentialProvider::builder().no_env().no_web_identity().no_ecs().no_imds();
+                only_profiles.with_profile(profile).build()
+            }
             None => DefaultCredentialProvider::new(),
         };
-        if let Some(own) = key(config, service) {
-            chain = chain.push_front(StaticCredentialProvider::new(&own.key_id, &own.secret_key));
+        if let Some(AwsCredential { key_id, secret_key, token }) = key(config, service) {
+            let own = StaticCredentialProvider::new(&key_id, &secret_key);
+            chain = chain.push_front(token.iter().fold(own, |own, token| own.with_session_token(token)));
         }
         let provider: Box<dyn ProvideCredentialDyn<Credential = Credential>> =
-            match setting(config, service, "role-arn") {
+            match of_role(config, service, "role-arn", "arn") {
                 Some(role) => {
                     let signer = Signer::new(context.clone(), chain, RequestSigner::new("sts", region));
-                    let session = setting(config, service, "role-session-name").unwrap_or("icefold");
-                    let assumed =
-                        AssumeRoleCredentialProvider::new(role.into(), signer).with_role_session_name(session.into());
-                    Box::new(assumed.with_region(region.into()).with_regional_sts_endpoint())
+                    let assumed = AssumeRoleCredentialProvider::new(role.into(), signer).with_region(region.into());
+                    Box::new(with_session(assumed.with_regional_sts_endpoint(), config, service)?)
+                }
+                None if service == "s3" && !config.under("client.assume-role.").is_empty() => {
+                    bail!(Invalid, "the catalog properties client.assume-role.* need client.assume-role.arn")
                 }
                 None => Box::new(chain),
             };
-        Self { context, provider, current: Default::default() }
+        Ok(Self { context, provider, profile: profile.map(String::from), current: Default::default() })
     }
+}
+
+fn with_session(
+    mut role: AssumeRoleCredentialProvider,
+    config: &Config,
+    service: &str,
+) -> crate::Result<AssumeRoleCredentialProvider> {
+    let name = of_role(config, service, "role-session-name", "session-name").unwrap_or("icefold");
+    role = role.with_role_session_name(name.into());
+    if service != "s3" {
+        return Ok(role);
+    }
+    if let Some(id) = config.get(&["client.assume-role.external-id"]) {
+        role = role.with_external_id(id.into());
+    }
+    let seconds = config.parse(&["client.assume-role.timeout-sec"], "a number of seconds", |text| text.parse().ok())?;
+    role = seconds.into_iter().fold(role, AssumeRoleCredentialProvider::with_duration_seconds);
+    let tags = Vec::from_iter(config.under("client.assume-role.tags.").into_iter().map(|(k, v)| (k.into(), v.into())));
+    Ok(if tags.is_empty() { role } else { role.with_tags(tags) })
 }
 
 #[async_trait]
@@ -105,9 +150,14 @@ impl CredentialProvider for Chain {
             let found = self.provider.provide_credential_dyn(&self.context).await;
             *current = found.map_err(|cause| failed(format!("cannot get AWS credentials: {}", root_cause(&cause))))?;
         }
-        let hint = "no AWS credentials were found; set s3.access-key-id and s3.secret-access-key, or an AWS profile";
+        let hint = match &self.profile {
+            Some(name) => format!("there is no AWS profile {name} with credentials; check s3.profile-name"),
+            None => {
+                "no AWS credentials were found; set s3.access-key-id and s3.secret-access-key, or an AWS profile".into()
+            }
+        };
         let Credential { access_key_id, secret_access_key, session_token, .. } =
-            current.clone().ok_or_else(|| failed(hint.into()))?;
+            current.clone().ok_or_else(|| failed(hint))?;
         Ok(Arc::new(AwsCredential {
             key_id: printable(&access_key_id),
             secret_key: printable(&secret_access_key),

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use object_store::ObjectStore;
 use object_store::azure::{AzureAccessKey, AzureCredential, MicrosoftAzureBuilder};
 
 use super::grant::FromProperties;
-use super::{Site, built, endpoint_url, retries};
+use super::{AzureDeletes, Site, Store, endpoint_url, retries};
 use crate::config::Config;
-use crate::{Result, bail};
+use crate::{Result, bail, error, http};
+
+const PRINCIPAL: [&str; 3] = ["adls.client-id", "adls.client-secret", "adls.tenant-id"];
 
 /// Without credentials in the properties, it uses the `AZURE_*` variables, and then the machine's identity.
-pub(super) fn store(site: Site<'_>) -> Result<Arc<dyn ObjectStore>> {
+pub(super) fn store(site: Site<'_>) -> Result<Store> {
     let (config, (container, host)) = (&site.config, site.authority.split_once('@').unwrap_or((site.authority, "")));
     let named =
         config.get(&["adls.account-name", "adls.auth.shared-key.account.name"]).or(connection(config, "AccountName"));
@@ -35,20 +36,28 @@ pub(super) fn store(site: Site<'_>) -> Result<Arc<dyn ObjectStore>> {
             }
         }
         _ if let Some(host) = config.get(&["adls.account-host"]) => host.into(),
+        _ if config.get(&["adls.dfs-storage-authority"]).is_some() => {
+            bail!(Invalid, "adls.dfs-storage-authority needs adls.blob-storage-authority too, which is the one in use")
+        }
         _ => format!("https://{account}.{}", domain.replacen("dfs.", "blob.", 1)),
     };
-    let mut builder = MicrosoftAzureBuilder::from_env()
+    config.check_together(&PRINCIPAL)?;
+    let builder = match PRINCIPAL.map(|key| config.get(&[key])) {
+        // object_store would put a key or token from the variables before it.
+        [Some(id), Some(secret), Some(tenant)] => std::env::var("AZURE_AUTHORITY_HOST")
+            .into_iter()
+            .fold(MicrosoftAzureBuilder::new(), MicrosoftAzureBuilder::with_authority_host)
+            .with_client_secret_authorization(id, secret, tenant),
+        _ => MicrosoftAzureBuilder::from_env(),
+    };
+    let (endpoint, is_anonymous) = (endpoint_url(&endpoint)?, config.flag(&["adls.anon"])?.unwrap_or(false));
+    let builder = builder
         .with_account(account)
-        .with_skip_signature(config.flag(&["adls.anon"])?.unwrap_or(false))
+        .with_skip_signature(is_anonymous)
         .with_container_name(container)
-        .with_endpoint(endpoint_url(&endpoint)?.as_str().trim_end_matches('/').into())
+        .with_endpoint(endpoint.as_str().trim_end_matches('/').into())
         .with_retry(retries())
         .with_http_connector(site.connector.clone());
-    if let [Some(id), Some(secret), Some(tenant)] =
-        ["adls.client-id", "adls.client-secret", "adls.tenant-id"].map(|key| config.get(&[key]))
-    {
-        builder = builder.with_client_secret_authorization(id, secret, tenant);
-    }
     if account_key(config).is_some_and(|key| AzureAccessKey::try_new(key).is_err()) {
         bail!(Invalid, "its account key is not in base64");
     }
@@ -63,7 +72,16 @@ pub(super) fn store(site: Site<'_>) -> Result<Arc<dyn ObjectStore>> {
             .or_else(|| Some(AzureCredential::AccessKey(AzureAccessKey::try_new(account_key(config)?).ok()?)))
             .or_else(|| Some(AzureCredential::BearerToken(config.get(&["adls.token"])?.into())))
     });
-    built(credential.into_iter().fold(builder, |builder, credential| builder.with_credentials(credential)).build())
+    let store =
+        credential.into_iter().fold(builder, |builder, credential| builder.with_credentials(credential)).build();
+    let store = Arc::new(store.map_err(|cause| error!(Invalid, "{}", http::root_cause(&cause)))?);
+    let deletes = AzureDeletes {
+        container: format!("{}/{container}", endpoint.as_str().trim_end_matches('/')),
+        account: account.into(),
+        credentials: (!is_anonymous).then(|| store.credentials().clone()),
+        connector: site.connector.clone(),
+    };
+    Ok(Store { objects: store, put_options: Default::default(), deletes: Some(Arc::new(deletes)) })
 }
 
 fn account_key(config: &Config) -> Option<&str> {

@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 use object_store::CredentialProvider;
 use parking_lot::Mutex;
 
+use super::encryption;
 use crate::Result;
 use crate::config::Config;
 
@@ -67,12 +68,22 @@ impl Grant {
 
     /// The properties that hold at `location`.
     pub(super) fn at(&self, location: &str) -> Config {
+        self.with_layer_at(&Config::default(), location)
+    }
+
+    /// The same, with a table's own between the catalog's and those that the catalog gave with the table.
+    pub(super) fn with_layer_at(&self, of_table: &Config, location: &str) -> Config {
         let granted = &self.granted.lock().0;
         let own = granted.longest_prefix(location).map(|prefixed| &prefixed.1);
-        [&granted.config].into_iter().chain(own).fold(self.base.clone(), |mut below, above| {
-            // A session token belongs to the key that it came with.
+        [of_table, &granted.config].into_iter().chain(own).fold(self.base.clone(), |mut below, above| {
+            // A vended key is the identity to use, and no way to a role. A session token belongs to its own key.
             if above.get(&["s3.access-key-id"]).is_some() {
-                below.0.retain(|key, _| !key.ends_with("session-token"));
+                below
+                    .0
+                    .retain(|key, _| !["session-token", "role-arn", "role.arn"].iter().any(|end| key.ends_with(end)));
+            }
+            if above.get(&encryption::PROPERTIES).is_some() {
+                below.0.retain(|key, _| !encryption::PROPERTIES.contains(&key.as_str()));
             }
             below.with(above)
         })

@@ -3,38 +3,86 @@
 mod access;
 pub(crate) mod aws_credentials;
 mod azure;
+mod azure_deletes;
+mod encryption;
 mod gcs;
 mod grant;
 mod s3;
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use access::{Access, HandedOn};
 pub(crate) use grant::{Granted, Renew};
 use object_store::client::{HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService};
-use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
+use object_store::{BackoffConfig, ClientOptions, ObjectStore, PutMultipartOptions, RetryConfig};
+use parking_lot::Mutex;
 
+pub(super) use self::azure_deletes::AzureDeletes;
 use self::grant::Grant;
 use crate::config::Config;
-use crate::{Result, bail, http};
+use crate::http::{self, Trust};
+use crate::settings::{self, Scope, Work};
+use crate::{Result, bail};
 
 /// The stores of a catalog, or of one table that its catalog hands out credentials for. Each is made on first use.
 #[derive(Debug)]
 pub struct Stores {
     grant: Arc<Grant>,
     shared: Arc<Shared>,
+    /// What one table's own properties say of encryption.
+    encryption: Config,
     /// By root, and by the prefix that the credentials are for.
-    made: tokio::sync::Mutex<HashMap<(String, String), Arc<dyn ObjectStore>>>,
+    made: tokio::sync::Mutex<HashMap<(String, String), Store>>,
+}
+
+/// An object store, with what its trait has no place for.
+#[derive(Debug, Clone)]
+pub(super) struct Store {
+    pub(super) objects: Arc<dyn ObjectStore>,
+    /// The tags and storage class of new files.
+    pub(super) put_options: PutMultipartOptions,
+    /// Set if files are deleted by this, and not by the store's own batches.
+    pub(super) deletes: Option<Arc<AzureDeletes>>,
+}
+
+impl From<Arc<dyn ObjectStore>> for Store {
+    fn from(objects: Arc<dyn ObjectStore>) -> Self {
+        Self { objects, put_options: PutMultipartOptions::default(), deletes: None }
+    }
 }
 
 /// What all tables of a catalog share: its connections, and what takes a request to find out.
 #[derive(Debug, Default)]
 struct Shared {
-    connector: OnceLock<Result<Connector>>,
-    aws_chain: OnceLock<Arc<aws_credentials::Chain>>,
-    regions: parking_lot::Mutex<HashMap<String, String>>,
+    connectors: ByConfig<Connector>,
+    aws_chains: ByConfig<Arc<aws_credentials::Chain>>,
+    regions: Mutex<HashMap<String, String>>,
+}
+
+/// One of a thing for each set of the properties that it is made from, since a catalog may give each table its own.
+#[derive(Debug)]
+struct ByConfig<T>(Mutex<Vec<(Config, T)>>);
+
+impl<T> Default for ByConfig<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T: Clone> ByConfig<T> {
+    fn get_or_make(&self, config: Config, make: impl FnOnce(&Config) -> Result<T>) -> Result<T> {
+        const KEPT: usize = 64;
+        let mut all = self.0.lock();
+        if let Some((_, known)) = all.iter().find(|known| known.0 == config) {
+            return Ok(known.clone());
+        }
+        let made = make(&config)?;
+        all.insert(0, (config, made.clone()));
+        all.truncate(KEPT);
+        Ok(made)
+    }
 }
 
 /// What one store is made from.
@@ -56,7 +104,8 @@ struct Connector {
 
 impl Connector {
     fn new(config: &Config) -> Result<Self> {
-        Ok(Self { usual: http::client(config, "s3", 1)?, for_uploads: http::client(config, "s3", 10)? })
+        let client = |patience| http::client(config, "s3", patience, Trust::BundleAndSystem);
+        Ok(Self { usual: client(1)?, for_uploads: client(10)? })
     }
 }
 
@@ -74,18 +123,12 @@ impl HttpService for Connector {
     }
 }
 
-enum Kind {
-    S3,
-    Gcs,
-    Azure,
-}
-
-fn kind_of(root: &str) -> Result<(Kind, &str)> {
+fn kind_of(root: &str) -> Result<(Scope, &str)> {
     let (scheme, authority) = root.split_once("://").unwrap_or_default();
     let kind = match scheme.to_lowercase().as_str() {
-        "s3" | "s3a" | "s3n" => Kind::S3,
-        "gs" | "gcs" => Kind::Gcs,
-        "abfs" | "abfss" | "wasb" | "wasbs" => Kind::Azure,
+        "s3" | "s3a" | "s3n" => Scope::S3,
+        "gs" | "gcs" => Scope::Gcs,
+        "abfs" | "abfss" | "wasb" | "wasbs" => Scope::Azure,
         _ => bail!(Unsupported, "no object store is set up for {root}; those built in are file, s3, gs, abfs and wasb"),
     };
     Ok((kind, authority))
@@ -101,7 +144,7 @@ impl Stores {
     /// The stores that a catalog's properties describe.
     pub fn new(properties: &HashMap<String, String>) -> Self {
         let grant = Arc::new(Grant::fixed(Config(properties.clone())));
-        Self { grant, shared: Arc::default(), made: Default::default() }
+        Self { grant, shared: Arc::default(), encryption: Config::default(), made: Default::default() }
     }
 
     /// These stores with one table's credentials, which `renew` fetches again.
@@ -109,12 +152,35 @@ impl Stores {
         Self {
             grant: Arc::new(self.grant.extended(granted, renew)),
             shared: self.shared.clone(),
+            encryption: Config::default(),
             made: Default::default(),
         }
     }
 
-    pub(super) fn check_scheme(root: &str) -> Result<()> {
-        kind_of(root).map(drop)
+    /// These stores for a table that has `properties`, of which only those about encryption count.
+    pub(super) fn for_table(self: &Arc<Self>, properties: &HashMap<String, String>) -> Arc<Self> {
+        let encryption = encryption::of_table(properties);
+        if encryption == self.encryption {
+            return self.clone();
+        }
+        Arc::new(Self { grant: self.grant.clone(), shared: self.shared.clone(), encryption, made: Default::default() })
+    }
+
+    /// The properties that hold at `location`.
+    pub(super) fn config_at(&self, location: &str) -> Config {
+        self.grant.with_layer_at(&self.encryption, location)
+    }
+
+    /// Fails if `root` has no store, or a property of it stops `work`.
+    pub(super) fn check(&self, root: &str, location: &str, work: Work) -> Result<()> {
+        let (kind, authority) = kind_of(root)?;
+        let mut config = self.config_at(location);
+        config.0.retain(|key, _| key.strip_prefix("s3.access-points.").is_none_or(|bucket| bucket == authority));
+        if kind == Scope::S3 && work == Work::Write {
+            encryption::check_of_table(&self.encryption)?;
+            encryption::Encryption::of(&config)?;
+        }
+        settings::check(kind, work, &config.0)
     }
 
     /// What tells this bucket from one of the same name on another server.
@@ -124,18 +190,19 @@ impl Stores {
     }
 
     /// The store of `root`, which is `scheme://authority`, that can reach `location`.
-    pub(super) async fn store(&self, root: &str, location: &str) -> Result<Arc<dyn ObjectStore>> {
+    pub(super) async fn store(&self, root: &str, location: &str) -> Result<Store> {
         let (key, mut made) = ((root.to_owned(), self.grant.prefix_of(location)), self.made.lock().await);
         if let Some(store) = made.get(&key) {
             return Ok(store.clone());
         }
-        let ((kind, authority), config) = (kind_of(root)?, self.grant.at(location));
-        let connector = self.shared.connector.get_or_init(|| Connector::new(&config)).clone()?;
+        let ((kind, authority), config) = (kind_of(root)?, self.config_at(location));
+        self.check(root, location, Work::Any)?;
+        let connector = self.shared.connectors.get_or_make(config.only(&http::CLIENT_PROPERTIES), Connector::new)?;
         let site = Site { authority, config, location, grant: &self.grant, shared: &self.shared, connector };
         let store = match kind {
-            Kind::S3 => s3::store(site).await,
-            Kind::Gcs => gcs::store(site),
-            Kind::Azure => azure::store(site),
+            Scope::S3 => s3::store(site).await,
+            Scope::Gcs => gcs::store(site).map(Store::from),
+            _ => azure::store(site),
         };
         let store = store.map_err(|cause| cause.context(format_args!("cannot use {root}")))?;
         Ok(made.entry(key).or_insert(store).clone())

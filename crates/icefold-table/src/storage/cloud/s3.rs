@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::ObjectStore;
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3Builder, Checksum};
+use object_store::{Attribute, PutMultipartOptions};
 
-use super::aws_credentials::{Chain, direct_key, region_and_endpoint};
+use super::aws_credentials::{self, Chain, direct_key, region_and_endpoint};
+use super::encryption::Encryption;
 use super::grant::FromProperties;
-use super::{Site, built, endpoint_url, retries};
+use super::{Site, Store, built, endpoint_url, retries};
+use crate::config::Config;
 use crate::{Result, bail, error};
 
-pub(super) async fn store(site: Site<'_>) -> Result<Arc<dyn ObjectStore>> {
+pub(super) async fn store(site: Site<'_>) -> Result<Store> {
     let (bucket, config) = (site.authority, &site.config);
     let is_plain =
         |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
@@ -22,7 +24,7 @@ pub(super) async fn store(site: Site<'_>) -> Result<Arc<dyn ObjectStore>> {
     }
     // The user's own region need not be the bucket's.
     let is_known = endpoint.is_some()
-        || (config.get(&["s3.region", "client.region"]).is_some()
+        || (config.get(&["s3.region", "client.region", "client.assume-role.region"]).is_some()
             && config.flag(&["s3.resolve-region"])? != Some(true));
     let found = if is_known { None } else { bucket_region(&site).await };
     let region = found.or(region).unwrap_or_else(|| "us-east-1".into());
@@ -51,20 +53,11 @@ pub(super) async fn store(site: Site<'_>) -> Result<Arc<dyn ObjectStore>> {
     } else {
         builder = builder.with_unsigned_payload(true);
     }
-    let key = config.get(&["s3.sse.key", "s3.sse-kms-key-id"]);
-    let by_kind = |builder: AmazonS3Builder, kind: &str| {
-        "aws_server_side_encryption".parse().into_iter().fold(builder, |builder, key| builder.with_config(key, kind))
-    };
-    builder = match (config.get(&["s3.sse.type", "s3.server-side-encryption"]).map(str::to_lowercase).as_deref(), key) {
-        (None | Some("none"), _) => builder,
-        (Some("s3" | "aes256"), _) => by_kind(builder, "AES256"),
-        (Some("kms" | "aws:kms"), Some(key)) => builder.with_sse_kms_encryption(key),
-        (Some("kms" | "aws:kms"), None) => by_kind(builder, "aws:kms"),
-        (Some("dsse-kms" | "aws:kms:dsse"), Some(key)) => builder.with_dsse_kms_encryption(key),
-        (Some("dsse-kms" | "aws:kms:dsse"), None) => by_kind(builder, "aws:kms:dsse"),
-        (Some("custom"), Some(key)) => builder.with_ssec_encryption(key),
-        _ => bail!(Unsupported, "s3.sse.type must be none, s3, kms or dsse-kms, or else custom with an s3.sse.key"),
-    };
+    builder = Encryption::of(config)?.apply(builder);
+    if config.flag(&["s3.checksum-enabled"])? == Some(true) {
+        builder = builder.with_checksum_algorithm(Checksum::SHA256);
+    }
+    aws_credentials::check_keys(config, "s3")?;
     let signs_remotely =
         config.get(&["s3.signer"]).is_some() || config.flag(&["s3.remote-signing-enabled"])? == Some(true);
     if signs_remotely && direct_key(config, "s3").is_none() {
@@ -73,12 +66,23 @@ pub(super) async fn store(site: Site<'_>) -> Result<Arc<dyn ObjectStore>> {
             "the catalog asks for remote signing, which is not supported; have it vend credentials, or set s3.access-key-id"
         );
     }
-    built(match FromProperties::new(&site, |config| direct_key(config, "s3")) {
-        Some(own) => builder.with_credentials(own).build(),
-        None => builder
-            .with_credentials(site.shared.aws_chain.get_or_init(|| Arc::new(Chain::new(config, "s3", &region))).clone())
-            .build(),
-    })
+    builder = match FromProperties::new(&site, |config| direct_key(config, "s3")) {
+        Some(own) => builder.with_credentials(own),
+        None => {
+            let chain = |config: &Config| Chain::new(config, "s3", &region).map(Arc::new);
+            builder.with_credentials(site.shared.aws_chains.get_or_make(config.only(&Chain::PROPERTIES), chain)?)
+        }
+    };
+    Ok(Store { put_options: put_options(config), ..built(builder.build())?.into() })
+}
+
+fn put_options(config: &Config) -> PutMultipartOptions {
+    let mut options = PutMultipartOptions::default();
+    config.under("s3.write.tags.").into_iter().for_each(|(key, value)| options.tags.push(key, value));
+    if let Some(class) = config.get(&["s3.write.storage-class"]) {
+        options.attributes.insert(Attribute::StorageClass, class.to_uppercase().into());
+    }
+    options
 }
 
 async fn bucket_region(site: &Site<'_>) -> Option<String> {

@@ -27,7 +27,7 @@ pub(crate) struct Hint {
 }
 
 impl Hint {
-    fn of(&self, name: &str) -> &Self {
+    pub(crate) fn of(&self, name: &str) -> &Self {
         static NONE: Hint = Hint { encoding: None, parts: Vec::new() };
         self.parts.iter().find(|part| same_name(&part.0, name)).map_or(&NONE, |part| &part.1)
     }

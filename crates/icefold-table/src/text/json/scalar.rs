@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use arrow::array::timezone::Tz;
 use arrow::compute::kernels::cast_utils::{string_to_datetime, string_to_time_nanoseconds};
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
+use base64::engine::general_purpose::{STANDARD as BASE64, URL_SAFE};
 use chrono::NaiveDate;
 use iceberg::spec::PrimitiveType;
 
@@ -16,23 +16,39 @@ use crate::text::{exact_decimal, rescale};
 use crate::value::signed_big_endian;
 
 const NANOS_PER_DAY: i128 = 86_400_000_000_000;
-/// What Debezium sends for a large PostgreSQL value that an update left as it was.
-const UNAVAILABLE: &str = "__debezium_unavailable_value";
+/// PostgreSQL's two infinities, as Debezium counts them in microseconds, milliseconds and overflowed nanoseconds.
+const INFINITIES: [(i128, [i64; 2]); 3] = [
+    (1000, [9_223_372_036_825_200_000, -9_223_372_036_832_400_000]),
+    (1_000_000, [9_223_372_036_825_200, -9_223_372_036_832_400]),
+    (1, [-29_575_808_000, 22_375_808_000]),
+];
+/// PostgreSQL's first day. Its infinite dates arrive as days before it.
+const FIRST_DAY: i64 = -2_440_588;
 
 /// What a number or string stands for, where its column's type alone does not say.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Encoding {
     /// A count of so many nanoseconds each, since midnight or since 1970.
     Count(i128),
-    /// A decimal's digits as Base64, with this scale or else the column's.
+    /// Bytes, or a decimal's digits with this scale or else the column's, as Base64.
     Base64(Option<i64>),
+    /// Bytes as Base64, where the schema says that they are no decimal.
+    Bytes,
+    /// Bytes as Base64 in the alphabet for URLs.
+    Base64Url,
+    /// Bytes as hexadecimal digits.
+    Hex,
     /// Text that means what it says.
     Text,
+    /// A number that the schema calls no date or time, such as a year or a duration.
+    Number,
+    /// Any that Debezium has for the type, since neither a schema nor the user says which.
+    Undeclared,
 }
 
 impl Encoding {
     /// The names that a user can give.
-    pub const NAMES: &str = "days, seconds, millis, micros, nanos, base64 or text";
+    pub const NAMES: &str = "days, seconds, millis, micros, nanos, base64, base64:SCALE, base64url, hex or text";
 
     /// One of [`Self::NAMES`].
     pub fn named(name: &str) -> Option<Self> {
@@ -43,8 +59,10 @@ impl Encoding {
             "micros" => Self::Count(1000),
             "nanos" => Self::Count(1),
             "base64" => Self::Base64(None),
+            "base64url" => Self::Base64Url,
+            "hex" => Self::Hex,
             "text" => Self::Text,
-            _ => return None,
+            other => Self::Base64(Some(other.strip_prefix("base64:")?.parse::<i16>().ok()?.into())),
         })
     }
 }
@@ -63,15 +81,15 @@ pub(crate) fn decode(
         Some(_) => parse::<Borrowed>(json).map_err(|_| "is not valid Unicode")?.0,
         None => json.into(),
     };
-    let unavailable = || "is a placeholder and not the value; set REPLICA IDENTITY FULL on the source table".into();
-    if text == UNAVAILABLE {
-        return Err(unavailable());
-    }
     let is_encoded = matches!(encoding, Some(Encoding::Base64(Some(_))));
     let value = match kind {
         // Its digits mean nothing without the type that they were written for.
         String | Binary if is_encoded || matches!(encoding, Some(Encoding::Count(_))) => None,
+        String if encoding == Some(Encoding::Bytes) => {
+            return Err("is bytes in Base64; to store that text, say encodings => map('column', 'text')".into());
+        }
         String => Some(Value::text(&text)),
+        _ if encoding == Some(Encoding::Bytes) && !matches!(kind, Binary | Fixed(_)) => None,
         Boolean => ["false", "true", "0", "1"]
             .iter()
             .position(|own| own.eq_ignore_ascii_case(&text))
@@ -87,20 +105,25 @@ pub(crate) fn decode(
             whole.filter(fits).map(Value::Int)
         }
         Float | Double if is_encoded => return Err(format!("is a decimal, which a {kind} cannot hold exactly")),
-        Float => {
-            text.parse::<f32>().ok().filter(|own| is_string || own.is_finite()).map(|own| Value::Float(own.into()))
+        Float | Double => {
+            let read = if *kind == Float { text.parse::<f32>().ok().map(f64::from) } else { text.parse().ok() };
+            if matches!(encoding, Some(Encoding::Number | Encoding::Undeclared))
+                && read.is_some_and(|read| is_rounded(&text, read, kind))
+            {
+                return Err(format!("has more digits than a {kind} can hold"));
+            }
+            read.filter(|own| is_string || own.is_finite()).map(Value::Float)
         }
-        Double => text.parse::<f64>().ok().filter(|own| is_string || own.is_finite()).map(Value::Float),
         Decimal { precision, scale } => {
             let digits = decimal(json, &text, encoding, (*precision, *scale))?;
             Some(Value::Int(digits.ok_or_else(|| format!("is no {kind}, or has too many digits for one"))?))
         }
         Uuid => uuid::Uuid::parse_str(&text).ok().map(|own| Value::Bytes(own.into_bytes().into())),
-        Binary | Fixed(_) => match BASE64.decode(&*text).ok().filter(|_| is_string) {
-            Some(bytes) if bytes == UNAVAILABLE.as_bytes() => return Err(unavailable()),
+        Binary | Fixed(_) => match bytes(&text, encoding)?.filter(|_| is_string) {
             Some(bytes) if !matches!(kind, Fixed(length) if *length != bytes.len() as u64) => {
                 Some(Value::Bytes(bytes.into()))
             }
+            _ if encoding == Some(Encoding::Hex) => return Err(format!("is no {kind} in hexadecimal digits")),
             _ => return Err(format!("is no {kind} in Base64")),
         },
         Date | Time | Timestamp | Timestamptz | TimestampNs | TimestamptzNs => {
@@ -118,6 +141,38 @@ pub(crate) fn decode(
         }
     };
     value.ok_or_else(wrong)
+}
+
+/// Whether `text` is a double that a float would round, or a whole number that either would.
+fn is_rounded(text: &str, read: f64, kind: &PrimitiveType) -> bool {
+    /// No float needs more to be told from its neighbours.
+    const DIGITS_OF_A_FLOAT: usize = 9;
+    if let Ok(whole) = text.parse::<i64>() {
+        return read as i128 != i128::from(whole);
+    }
+    let digits = text.split(['e', 'E']).next().unwrap_or(text).replace(['-', '.'], "");
+    *kind == PrimitiveType::Float
+        && digits.trim_matches('0').len() > DIGITS_OF_A_FLOAT
+        && text.parse::<f64>().is_ok_and(|exact| exact != read)
+}
+
+fn bytes(text: &str, encoding: Option<Encoding>) -> Result<Option<Vec<u8>>, String> {
+    let hex = || {
+        let (pairs, []) = text.as_bytes().as_chunks::<2>() else { return None };
+        let digit = |byte: u8| char::from(byte).to_digit(16);
+        pairs.iter().map(|&[high, low]| Some((digit(high)? << 4 | digit(low)?) as u8)).collect::<Option<Vec<u8>>>()
+    };
+    Ok(match encoding {
+        Some(Encoding::Hex) => hex(),
+        Some(Encoding::Base64Url) => URL_SAFE.decode(text).ok(),
+        // Debezium's hex is in lower case, and its schema calls that a string, as it does Base64.
+        Some(Encoding::Text | Encoding::Undeclared)
+            if !text.is_empty() && !text.contains(char::is_uppercase) && hex().is_some() =>
+        {
+            return Err("may be hex or Base64; say encodings => map('column', 'hex'), or 'base64'".into());
+        }
+        _ => BASE64.decode(text).ok(),
+    })
 }
 
 fn unit_of(kind: &PrimitiveType) -> i128 {
@@ -147,7 +202,12 @@ fn decimal(
     let spelled = || exact_decimal(text, precision, scale);
     let encoded = |own: Option<i64>| rescale(digits(text)?, own.unwrap_or(scale.into()), precision, scale);
     match (encoding, json.starts_with('"')) {
-        (Some(Encoding::Base64(own)), true) => Ok(encoded(own)),
+        (Some(Encoding::Base64(own)), true) => Ok(encoded(own).filter(|_| text != "Infinity")),
+        // Nothing shows that the source's column has the scale of ours.
+        (Some(Encoding::Undeclared), true) if digits(text).is_some() => Err(match spelled() {
+            Some(_) => in_doubt("digits or Base64", "text"),
+            None => in_doubt("Base64 at any scale", &format!("base64:{scale}")),
+        }),
         (None, true) => match (spelled(), encoded(None)) {
             (Some(_), Some(_)) => Err(in_doubt("digits or Base64", "text")),
             (spelled, encoded) => Ok(spelled.or(encoded)),
@@ -176,16 +236,32 @@ fn counted_time(text: &str, kind: &PrimitiveType, encoding: Option<Encoding>) ->
     let Ok(count) = text.parse::<i64>() else { return Ok(None) };
     let unit = match (encoding, kind, count.unsigned_abs()) {
         (Some(Encoding::Count(unit)), ..) => unit,
+        (Some(Encoding::Number), ..) => {
+            return Err(
+                "is no date or time in its schema; if it is a count, say encodings => map('column', 'micros')".into()
+            );
+        }
         (_, PrimitiveType::Date, ..100_000_000) | (_, _, 0) => NANOS_PER_DAY,
         (_, PrimitiveType::Time, 86_400_000..86_400_000_000) => 1000,
+        // MySQL's times, which are in microseconds, go beyond a day.
+        (Some(Encoding::Undeclared), PrimitiveType::Time, 86_400_000_000..) => {
+            return Err(in_doubt("nanoseconds, or more than a day", "nanos"));
+        }
         (_, PrimitiveType::Time, 86_400_000_000..) => 1,
         (_, PrimitiveType::Time, _) => return Err(in_doubt("milliseconds or microseconds", "micros")),
         // In any other unit, each of these is beyond the year 9999, or within three months of 1970.
         (_, _, 260_000_000_000_000..7_300_000_000_000_000) => 1000,
         (_, _, 260_000_000_000_000_000..) => 1,
+        // Any count of milliseconds is also one of microseconds in early 1970, and Debezium sends both by default.
+        (Some(Encoding::Undeclared), ..) => return Err(in_doubt("milliseconds or microseconds", "millis")),
         // Or, as seconds, beyond the year 2286.
         (_, _, 10_000_000_000..7_300_000_000_000) => 1_000_000,
         _ => return Err(in_doubt("in more than one unit", "micros")),
     };
+    // Without a schema, microseconds of this size would be taken for nanoseconds.
+    let is_infinite = |&(own, counts): &(i128, [i64; 2])| counts.contains(&count) && (own == unit || own == 1000);
+    if encoding.is_some() && (INFINITIES.iter().any(is_infinite) || (unit == NANOS_PER_DAY && count < FIRST_DAY)) {
+        return Err("stands for PostgreSQL's infinity, which Iceberg does not have".into());
+    }
     Ok(Some(i128::from(count) * unit))
 }

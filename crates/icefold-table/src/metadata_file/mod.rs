@@ -3,14 +3,18 @@
 //! iceberg-rust's model drops the refs of a v1 table, shuffles arrays and forgets fields that it does not know.
 //! So the JSON as it was read is kept beside the model, and a new file is the old one with only the changes made.
 
+mod lenient;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
+use std::sync::Arc;
 
 use iceberg::TableUpdate;
-use iceberg::spec::{MAIN_BRANCH, SnapshotReference, SnapshotRetention, TableMetadata, Transform};
+use iceberg::spec::{MAIN_BRANCH, Schema, SchemaRef, SnapshotReference, SnapshotRetention, TableMetadata};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
+use self::lenient::{diagnose, hides_defaults, readable};
 use crate::{Result, bail, error};
 
 /// Arrays whose elements never change once written, each with the field that identifies an element.
@@ -58,11 +62,8 @@ impl MetadataFile {
             Some(version) => bail!(Unsupported, "format version {version} is not supported, only 1 to 3"),
             None => bail!(Corrupt, "it has no format-version"),
         }
-        let metadata =
-            TableMetadata::deserialize(readable(&json)).map_err(|cause| match unknown_type(&json["schemas"]) {
-                Some((name, kind)) => error!(Unsupported, "column {name} has the type {kind}, which is not supported"),
-                None => error!(Corrupt, "it is not valid table metadata: {cause}"),
-            })?;
+        let readable = readable(&json);
+        let metadata = TableMetadata::deserialize(&readable).map_err(|cause| diagnose(&readable, &cause))?;
         let refs = Option::<BTreeMap<String, SnapshotReference>>::deserialize(&json["refs"]);
         let mut refs = refs.map_err(|cause| error!(Corrupt, "its refs cannot be read: {cause}"))?.unwrap_or_default();
         if let Some(current) = metadata.current_snapshot_id() {
@@ -70,6 +71,15 @@ impl MetadataFile {
             refs.entry(MAIN_BRANCH.into()).or_insert(main);
         }
         Ok(Self { metadata, refs, json })
+    }
+
+    /// Every schema, with the default values that [`readable`] keeps from the model.
+    pub(crate) fn schemas(&self) -> Vec<SchemaRef> {
+        let whole = |schema: &SchemaRef| {
+            let stored = self.json["schemas"].as_array().filter(|_| hides_defaults(&self.json))?;
+            Schema::deserialize(stored.iter().find(|own| own["schema-id"] == schema.schema_id())?).ok().map(Arc::new)
+        };
+        self.metadata.schemas_iter().map(|schema| whole(schema).unwrap_or_else(|| schema.clone())).collect()
     }
 
     /// The file after `updates`, and the earlier metadata files that its log no longer names.
@@ -116,8 +126,9 @@ impl MetadataFile {
         }
         fields.insert("refs".into(), to_json(&refs)?);
         let evicted = built.expired_metadata_logs.into_iter().map(|entry| entry.metadata_file).collect();
+        let is_model_partial = stand_in.is_some() || built.metadata.format_version() != base.format_version();
         let next =
-            if stand_in.is_some() { Self::from_json(json)? } else { Self { metadata: built.metadata, refs, json } };
+            if is_model_partial { Self::from_json(json)? } else { Self { metadata: built.metadata, refs, json } };
         Ok((next, evicted))
     }
 
@@ -206,46 +217,4 @@ fn merged(old: &Json, new: &Json, id: &str) -> Json {
     let mut added: Vec<Json> = added.into_values().collect();
     added.sort_by_key(|element| (element["sequence-number"].as_i64(), element["timestamp-ms"].as_i64()));
     kept.into_iter().chain(added).collect()
-}
-
-/// A copy that iceberg-rust accepts. Transforms it would reject are marked unknown, as readers are meant to treat them.
-fn readable(json: &Json) -> Json {
-    let mut json = json.clone();
-    // Snapshots from before an upgrade from v1 may lack both of these.
-    let snapshots = json.get_mut("snapshots").and_then(Json::as_array_mut).into_iter().flatten();
-    for snapshot in snapshots.filter_map(Json::as_object_mut) {
-        snapshot.entry("sequence-number").or_insert(0.into());
-        snapshot.entry("summary").or_insert_with(|| serde_json::json!({"operation": "overwrite"}));
-    }
-    for key in ["partition-specs", "sort-orders"] {
-        let lists = json.get_mut(key).and_then(Json::as_array_mut).into_iter().flatten();
-        for field in lists.filter_map(|list| list.get_mut("fields")?.as_array_mut()).flatten().filter(|f| f.is_object())
-        {
-            let is_known = field["transform"].as_str().is_some_and(|name| name.parse::<Transform>().is_ok());
-            if field.get("source-id").is_none() {
-                field["source-id"] = field["source-ids"][0].clone();
-            }
-            if !is_known || field["source-ids"].as_array().is_some_and(|sources| sources.len() > 1) {
-                field["transform"] = "unknown".into();
-            }
-        }
-    }
-    json
-}
-
-/// The first field in `json` whose type iceberg-rust does not know.
-fn unknown_type(json: &Json) -> Option<(String, String)> {
-    match json {
-        Json::Array(items) => items.iter().find_map(unknown_type),
-        Json::Object(fields) => {
-            let name = json["name"].as_str().unwrap_or("element");
-            let is_unknown = |kind: &&str| {
-                !["struct", "list", "map"].contains(kind)
-                    && iceberg::spec::Type::deserialize(Json::from(*kind)).is_err()
-            };
-            let own = ["type", "element", "key", "value"].iter().filter_map(|key| json[key].as_str()).find(is_unknown);
-            own.map(|kind| (name.into(), kind.into())).or_else(|| fields.values().find_map(unknown_type))
-        }
-        _ => None,
-    }
 }
