@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::prelude::SessionContext;
 use icefold::{Catalog, Commit, CommitOutcome, Error, ErrorKind, IcefoldContext, Listener, TableName, find_error};
-use icefold_table::names;
+use icefold_table::{names, settings};
 
 use crate::failure::Failure;
 use crate::flags::{Command, Flags};
@@ -43,9 +43,12 @@ impl Catalogs {
         if warehouse.is_some() {
             configured.remove(EMBEDDED);
         }
-        for (key, value) in flags.properties.iter().filter_map(|pair| pair.split_once('=')) {
+        for (key, value) in flags.conf(false) {
             let (name, key) =
                 key.strip_prefix("catalog.").and_then(|rest| rest.split_once('.')).unwrap_or((&default, key));
+            if !settings::is_of_catalogs(key) {
+                console.notice(&format!("--conf {key} is no property of a catalog or store, and is ignored"));
+            }
             configured.entry(own_name(&configured, name)).or_default().insert(key.into(), value.into());
         }
         let is_embedded =
@@ -77,6 +80,14 @@ impl Catalogs {
     pub fn sqlite_files(&self) -> Vec<PathBuf> {
         let uris = self.configured.values().filter_map(|own| own.get("uri"));
         uris.filter_map(|uri| icefold_table::catalog::sqlite_file(uri)).map(PathBuf::from).collect()
+    }
+
+    /// Fails if the embedded warehouse is not there, for work that would otherwise find nothing to do.
+    pub fn check_warehouse_exists(&self) -> Result<(), Failure> {
+        match self.embedded.as_ref().filter(|folder| !folder.is_dir()) {
+            Some(folder) => Err(Failure::new(format!("there is no warehouse {}; check --warehouse", folder.display()))),
+            None => Ok(()),
+        }
     }
 
     pub fn history(&self, flags: &Flags) -> PathBuf {

@@ -8,6 +8,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::output::Format;
+use crate::ports::Tls;
 use crate::serve::Serve;
 use crate::tail::Start;
 
@@ -31,7 +32,7 @@ pub struct Flags {
     /// The default catalog, among those of .pyiceberg.yaml and the PYICEBERG_* variables
     #[arg(long, global = true, value_name = "NAME")]
     pub catalog: Option<String>,
-    /// A property of the default catalog, or as catalog.NAME.KEY=VALUE of any; repeatable
+    /// A property of the default catalog, or as catalog.NAME.KEY=VALUE of any, or a spark.* setting; repeatable
     #[arg(long = "conf", global = true, value_name = "KEY=VALUE")]
     pub properties: Vec<String>,
     /// Keeps what queries read from object stores in this folder [default with --cache-size: ~/.cache]
@@ -52,9 +53,18 @@ pub struct Flags {
     /// Where rows spill when they do not fit in memory [default: the system's]
     #[arg(long, global = true, value_name = "DIR")]
     pub temp_dir: Option<PathBuf>,
-    /// Runs OPTIMIZE and SELECT on the cluster that has this scheduler
-    #[arg(long, global = true, value_name = "HOST:PORT", value_parser = address)]
+    /// Runs OPTIMIZE and SELECT on the cluster that has this scheduler; after https:// if it has TLS
+    #[arg(long, global = true, value_name = "HOST:PORT", value_parser = scheduler)]
     pub scheduler: Option<String>,
+    /// Holds the cluster's secret [default: $ICEFOLD_CLUSTER_SECRET, else ~/.local/state/icefold/cluster-secret]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub secret_file: Option<PathBuf>,
+    /// The PEM authorities of the cluster's certificates [default: the system's]
+    #[arg(long, global = true, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// Allows ports and a scheduler beyond loopback without TLS, where something else protects the link
+    #[arg(long, global = true)]
+    pub insecure: bool,
     /// The history of `icefold serve` [default: icefold-history.db, in the embedded warehouse or else here]
     #[arg(long, global = true, value_name = "FILE")]
     pub history: Option<PathBuf>,
@@ -92,9 +102,11 @@ pub enum Command {
     Serve(Box<Serve>),
     /// Runs the scheduler of a cluster
     Scheduler {
-        /// Where it listens. It has no authentication, so only a trusted network may reach it
+        /// Where it listens
         #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50050", value_parser = address)]
         bind: String,
+        #[command(flatten)]
+        tls: Tls,
     },
     /// Runs tasks for the scheduler that --scheduler names
     Executor {
@@ -104,6 +116,8 @@ pub enum Command {
         /// The host that they reach it by [default: the one it binds, else the one it connects from]
         #[arg(long, value_name = "HOST")]
         advertise: Option<String>,
+        #[command(flatten)]
+        tls: Tls,
     },
 }
 
@@ -134,6 +148,17 @@ impl Flags {
         }
         inputs.sort_by_key(|input| input.0);
         (flags, inputs.into_iter().map(|input| input.1).collect())
+    }
+
+    pub fn security(&self) -> icefold_cluster::Security {
+        let (secret_file, tls_ca) = (self.secret_file.clone(), self.tls_ca.clone());
+        icefold_cluster::Security { secret_file, tls_ca, insecure: self.insecure }
+    }
+
+    /// Each `--conf` that is a setting of Spark's, or else each that is a catalog's.
+    pub fn conf(&self, of_spark: bool) -> impl Iterator<Item = (&str, &str)> {
+        let pairs = self.properties.iter().filter_map(|pair| pair.split_once('='));
+        pairs.filter(move |(key, _)| key.to_lowercase().starts_with("spark.") == of_spark)
     }
 
     pub fn threads(&self) -> usize {
@@ -170,6 +195,10 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
 pub fn address(text: &str) -> Result<String, &'static str> {
     let is_whole = text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
     (is_whole && !text.contains('/')).then(|| text.into()).ok_or("write HOST:PORT")
+}
+
+fn scheduler(text: &str) -> Result<String, &'static str> {
+    address(text.strip_prefix("https://").unwrap_or(text)).map(|_| text.into())
 }
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {

@@ -9,6 +9,7 @@ mod demo;
 mod failure;
 mod flags;
 mod output;
+mod ports;
 mod pyiceberg;
 mod runner;
 mod serve;
@@ -73,17 +74,21 @@ async fn subcommand(flags: &Flags, command: &Command) -> Result<(), Failure> {
             tail::run(flags, table, *from_snapshot, (!once).then_some(*interval)).await
         }
         Command::Serve(serve) => serve::run(flags, serve).await,
-        Command::Scheduler { bind } => Ok(icefold_cluster::run_scheduler(bind, signals::first()?).await?),
-        Command::Executor { bind, advertise } => {
+        Command::Scheduler { bind, tls } => {
+            let port = tls.cluster_port(bind, flags.insecure).await?;
+            Ok(icefold_cluster::run_scheduler(port, &flags.security(), signals::first()?).await?)
+        }
+        Command::Executor { bind, advertise, tls } => {
+            let port = tls.cluster_port(bind, flags.insecure).await?;
             let options = icefold_cluster::ExecutorOptions {
                 scheduler: flags.scheduler.clone().unwrap_or_default(),
-                bind: bind.clone(),
+                security: flags.security(),
                 advertise: advertise.clone(),
                 threads: flags.threads(),
                 memory_limit: session::memory_limit(flags),
                 temp_dir: flags.temp_dir.clone().unwrap_or_else(std::env::temp_dir),
             };
-            Ok(icefold_cluster::run_executor(options, signals::first()?).await?)
+            Ok(icefold_cluster::run_executor(port, options, signals::first()?).await?)
         }
     }
 }

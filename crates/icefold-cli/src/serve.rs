@@ -1,6 +1,5 @@
 //! `icefold serve`.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use crate::console::Console;
 use crate::failure::Failure;
 use crate::flags::{Flags, address, duration};
 use crate::output::Printer;
+use crate::ports::Tls;
 use crate::{session, signals};
 
 #[derive(Debug, Args)]
@@ -43,12 +43,8 @@ pub struct Serve {
     /// When automatic runs may start, such as 22:00-06:00 (UTC) or '22:00-06:00 Europe/Paris'
     #[arg(long, value_name = "SPAN")]
     window: Option<Window>,
-    /// A PEM certificate chain, with which both ports require TLS
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-    /// Its PEM key
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    tls: Tls,
     /// A further name that the console is reached by; repeatable
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
@@ -60,10 +56,14 @@ pub struct Serve {
 pub async fn run(flags: &Flags, serve: &Serve) -> Result<(), Failure> {
     let (stop, console) = (signals::first()?, Arc::new(Console::new(true)));
     let catalogs = Catalogs::find(flags, flags.warehouse.as_deref(), console.as_ref())?;
+    if serve.once || serve.dry_run {
+        catalogs.check_warehouse_exists()?;
+    }
+    let secrets = [serve.tls.tls_key.clone(), flags.secret_file.clone()].into_iter().flatten();
     let options = Options {
         catalogs: catalogs.names(),
         locations: [catalogs.warehouses(), serve.allow_location.clone()].concat(),
-        private_files: catalogs.sqlite_files().into_iter().chain(serve.tls_key.clone()).collect(),
+        private_files: catalogs.sqlite_files().into_iter().chain(secrets).collect(),
         history: catalogs.history(flags),
         interval: serve.interval,
         window: serve.window.clone(),
@@ -75,7 +75,7 @@ pub async fn run(flags: &Flags, serve: &Serve) -> Result<(), Failure> {
     };
     let ctx = session::with_catalogs(flags, catalogs, console).await?;
     if !serve.once && !serve.dry_run {
-        return Ok(icefold_service::serve(ctx, options, serve.ports()?, stop).await?);
+        return Ok(icefold_service::serve(ctx, options, serve.ports(flags.insecure).await?, stop).await?);
     }
     let round = icefold_service::once(ctx, options, serve.dry_run, stop).await?;
     let mut printer = Printer::new(flags.format, round.rows.schema());
@@ -88,7 +88,7 @@ pub async fn run(flags: &Flags, serve: &Serve) -> Result<(), Failure> {
 }
 
 impl Serve {
-    fn ports(&self) -> Result<Ports, Failure> {
+    async fn ports(&self, is_insecure: bool) -> Result<Ports, Failure> {
         let token = match std::env::var_os("ICEFOLD_TOKEN").map(|token| token.to_string_lossy().trim().to_owned()) {
             Some(token) if token.is_empty() || !token.chars().all(|c| c == ' ' || c.is_ascii_graphic()) => {
                 return Err(Failure::new(
@@ -97,11 +97,23 @@ impl Serve {
             }
             token => token,
         };
-        let (http, postgres) = match (self.http.clone(), self.pg.clone()) {
-            (None, None) => (Some("127.0.0.1:8420".into()), Some("127.0.0.1:5433".into())),
+        let (http, postgres) = match (self.http.as_deref(), self.pg.as_deref()) {
+            (None, None) => (Some("127.0.0.1:8420"), Some("127.0.0.1:5433")),
             given => given,
         };
-        let tls = self.tls_cert.clone().zip(self.tls_key.clone());
-        Ok(Ports { http, postgres, token, tls, hosts: self.allow_host.clone() })
+        let tls = self.tls.config()?.map(|config| Arc::new(config).into());
+        let bind = async |address: Option<&str>, flag| match address {
+            Some(address) => self.tls.bind(address, flag, is_insecure).await.map(Some),
+            None => Ok(None),
+        };
+        let (http_address, hosts) = (http.map(String::from), self.allow_host.clone());
+        Ok(Ports {
+            http: bind(http, "--http").await?,
+            postgres: bind(postgres, "--pg").await?,
+            http_address,
+            token,
+            tls,
+            hosts,
+        })
     }
 }

@@ -46,7 +46,10 @@ pub async fn with_catalogs(
     }
     crate::demo::register_generators(&ctx);
     if let Some(scheduler) = &flags.scheduler {
-        icefold_cluster::connect(&ctx, scheduler).await?;
+        icefold_cluster::connect_with(&ctx, scheduler, &flags.security()).await?;
+    }
+    for (key, value) in flags.conf(true) {
+        icefold::hosting::set_spark(&ctx, key, value).await?;
     }
     Ok(ctx)
 }

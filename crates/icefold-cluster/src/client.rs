@@ -19,8 +19,8 @@ use tokio_util::task::TaskTracker;
 use crate::codec::Codec;
 use crate::job::{Job, MAX_RUNS, fetch};
 use crate::link::Link;
-use crate::query;
 use crate::task::TaskExec;
+use crate::{Security, query};
 
 /// Executors that were started together with the client need a moment to appear.
 const WAIT_FOR_FIRST_EXECUTOR: Duration = Duration::from_secs(10);
@@ -34,22 +34,22 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) async fn connect(address: &str, tasks: TaskTracker) -> Result<Self> {
-        let link = Link::new(address)?;
+    pub(crate) async fn connect(address: &str, security: &Security, tasks: TaskTracker) -> Result<Self> {
+        let link = Link::new(address, security)?;
         link.overview().await?;
         Ok(Self { link, codec: Arc::new(Codec::new()), tasks })
     }
 }
 
-async fn answer_at(location: PartitionLocation) -> Result<Bytes> {
-    let batches = fetch(location).await?.try_collect::<Vec<RecordBatch>>().await;
+async fn answer_at(link: Link, location: PartitionLocation) -> Result<Bytes> {
+    let batches = fetch(link, location).await?.try_collect::<Vec<RecordBatch>>().await;
     match &batches.map_err(|cause| error!(Cluster, "cannot fetch a result from an executor: {cause}"))?[..] {
         [only] if only.num_rows() == 1 => Ok(Bytes::copy_from_slice(only.column(0).as_binary::<i64>().value(0))),
         _ => bail!(Internal, "a task did not give one answer"),
     }
 }
 
-async fn answers(job: &mut Job, shape: Shape) -> Result<Vec<Bytes>> {
+async fn answers(link: &Link, job: &mut Job, shape: Shape) -> Result<Vec<Bytes>> {
     let plan = TaskExec::plan(job.board(), shape).map_err(|cause| error!(Internal, "{cause}"))?;
     // A row of the shuffle is a whole batch, and Ballista would gather thousands before it passed any on.
     let config = SessionConfig::new().with_batch_size(1);
@@ -58,7 +58,13 @@ async fn answers(job: &mut Job, shape: Shape) -> Result<Vec<Bytes>> {
     loop {
         runs += 1;
         let answers = match job.run(&plan, &config).await? {
-            Ok(locations) => stream::iter(locations).map(answer_at).buffered(8).try_collect().await,
+            Ok(locations) => {
+                stream::iter(locations)
+                    .map(|location| answer_at(link.clone(), location))
+                    .buffered(8)
+                    .try_collect()
+                    .await
+            }
             Err(failure) => Err(failure),
         };
         if answers.is_ok() || runs == MAX_RUNS {
@@ -89,7 +95,7 @@ impl Cluster for Client {
 
     async fn run(&self, source: Source, shape: Shape, cancel: &CancellationToken) -> Result<Vec<Bytes>> {
         let mut job = Job::new(self, vec![source]);
-        let answers = unless_cancelled(cancel, answers(&mut job, shape)).await;
+        let answers = unless_cancelled(cancel, answers(&self.link, &mut job, shape)).await;
         job.end().await;
         answers
     }

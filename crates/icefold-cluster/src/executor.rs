@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
 use async_trait::async_trait;
+use axum::http::header::USER_AGENT;
 use ballista_core::JobId;
 use ballista_core::serde::protobuf::executor_status::Status;
 use ballista_core::serde::protobuf::{
@@ -26,12 +27,12 @@ use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::prelude::SessionConfig;
 use icefold_table::size::format_size;
 use icefold_table::{ErrorKind, Result, bail, error};
-use tokio::net::TcpListener;
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
+use tonic::service::Routes;
 
 use crate::codec::Codec;
 use crate::link::Link;
+use crate::port::Port;
+use crate::secret::Security;
 use crate::session::{self, EXECUTOR_TIMEOUT};
 use crate::task::Host;
 use crate::work_dir::WorkDir;
@@ -42,10 +43,10 @@ const MIN_TASK_BYTES: usize = 64 << 20;
 /// How an executor runs.
 #[derive(Debug, Clone)]
 pub struct ExecutorOptions {
-    /// The scheduler's `HOST:PORT`.
+    /// The scheduler's `HOST:PORT`, perhaps after `https://`.
     pub scheduler: String,
-    /// The `HOST:PORT` to serve results on. Port 0 is any free one.
-    pub bind: String,
+    /// How it proves itself.
+    pub security: Security,
     /// The host that others reach it by, if that is not the one it binds or connects from.
     pub advertise: Option<String>,
     /// The most tasks that it runs at once.
@@ -56,19 +57,20 @@ pub struct ExecutorOptions {
     pub temp_dir: PathBuf,
 }
 
-/// Works for the scheduler, whenever that is up, until `stop` ends.
-pub async fn run_executor(options: ExecutorOptions, stop: impl Future<Output = ()>) -> Result<()> {
-    let ExecutorOptions { scheduler, bind, advertise, threads, memory_limit, temp_dir } = options;
-    let (link, slots) = (Link::new(&scheduler)?, threads.min(memory_limit / MIN_TASK_BYTES));
+/// Works for the scheduler, whenever that is up, until `stop` ends. Its results are fetched from `port`.
+pub async fn run_executor(port: Port, options: ExecutorOptions, stop: impl Future<Output = ()>) -> Result<()> {
+    let ExecutorOptions { scheduler, security, advertise, threads, memory_limit, temp_dir } = options;
+    let (link, slots) = (Link::new(&scheduler, &security)?, threads.min(memory_limit / MIN_TASK_BYTES));
+    if link.is_tls() != port.tls.is_some() {
+        bail!(Invalid, "an executor needs --tls-cert exactly when its scheduler's address begins with https://");
+    }
     if slots == 0 {
         bail!(Resources, "an executor needs {} of memory; raise the limit", format_size(MIN_TASK_BYTES as u64));
     }
     let work_dir =
         WorkDir::create(&temp_dir).map_err(|cause| error!(Resources, "cannot use {}: {cause}", temp_dir.display()))?;
     let folder = work_dir.folder.path().to_string_lossy().into_owned();
-    let cannot_listen = |cause: &dyn fmt::Display| error!(Cluster, "cannot listen on {bind}: {cause}");
-    let listener = TcpListener::bind(&bind).await.map_err(|cause| cannot_listen(&cause))?;
-    let address = listener.local_addr().map_err(|cause| cannot_listen(&cause))?;
+    let address = port.address()?;
 
     let bound = if address.is_ipv6() { format!("[{}]", address.ip()) } else { address.ip().to_string() };
     let registration = ExecutorRegistration {
@@ -81,7 +83,8 @@ pub async fn run_executor(options: ExecutorOptions, stop: impl Future<Output = (
         specification: Some(ExecutorSpecification::default().with_task_slots(slots as u32).into()),
         os_info: Some(ExecutorOperatingSystemSpecification::default().into()),
     };
-    let config = session::config().with_extension(Arc::new(Host { link: link.clone(), worker: Arc::default() }));
+    let host = Arc::new(Host { link: link.clone(), worker: Arc::default() });
+    let config = link.for_fetches(session::config()).with_extension(host);
     let (functions, spill) = (Arc::new((&session::state(config.clone())).into()), folder.clone());
     let runtime_for_task = move |_: &SessionConfig| {
         RuntimeEnvBuilder::new().with_memory_limit(memory_limit / slots, 1.0).with_temp_file_path(&spill).build_arc()
@@ -97,14 +100,12 @@ pub async fn run_executor(options: ExecutorOptions, stop: impl Future<Output = (
         Arc::new(Engine(DefaultExecutionEngine::new())),
     );
     let results = FlightServiceServer::new(BallistaFlightService::new(folder));
-    let results = Server::builder()
-        .add_service(results)
-        .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
+    let results = port.serve(Routes::new(results).into_axum_router(), USER_AGENT, link.secret.fetch_token());
 
     eprintln!("executor listening on {address}, with {slots} slots of {}", format_size((memory_limit / slots) as u64));
     let work = async {
         while let Err(cause) = link.overview().await {
-            if cause.kind() == ErrorKind::Unsupported {
+            if matches!(cause.kind(), ErrorKind::Unsupported | ErrorKind::Denied) {
                 return Err(cause);
             }
             eprintln!("{cause}; waiting for it");
@@ -119,7 +120,7 @@ pub async fn run_executor(options: ExecutorOptions, stop: impl Future<Output = (
         }
     };
     let outcome = tokio::select! {
-        served = results => served.map_err(|cause| cannot_listen(&cause)),
+        served = results => served,
         worked = work => worked,
         () = stop => Ok(()),
     };

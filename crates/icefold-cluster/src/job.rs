@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::link::Link;
 use ballista_core::client::BallistaClient;
+use ballista_core::extension::SessionConfigExt as _;
 use ballista_core::serde::protobuf::execute_query_params::Query;
 use ballista_core::serde::protobuf::{
     CancelJobParams, CleanJobDataParams, ExecuteQueryParams, GetJobStatusParams, KeyValuePair, PartitionLocation,
@@ -234,14 +236,20 @@ fn in_order(mut locations: Vec<PartitionLocation>, partitions: usize) -> Result<
 }
 
 /// One partition's rows, from the executor that made them.
-pub(crate) async fn fetch(location: PartitionLocation) -> Result<SendableRecordBatchStream> {
+pub(crate) async fn fetch(link: Link, location: PartitionLocation) -> Result<SendableRecordBatchStream> {
     let (Some(executor), Some(partition)) = (location.executor_meta, location.partition_id) else {
         bail!(Internal, "the scheduler does not say where a result is");
     };
     let (host, port) = (&executor.host, executor.port as u16);
     let fetch = async {
-        let mut client = BallistaClient::try_new(host, port, MAX_MESSAGE_BYTES, false, None, 1, 0, 0, 0).await?;
+        let endpoints = link.for_fetches(SessionConfig::new()).ballista_override_create_grpc_client_endpoint();
+        let mut client = BallistaClient::try_new(host, port, MAX_MESSAGE_BYTES, false, endpoints, 1, 0, 0, 0).await?;
         client.fetch_partition(&executor.id, &partition.into(), location.file_id, location.is_sort_shuffle, false).await
     };
-    fetch.await.map_err(|_| error!(Cluster, "cannot fetch a result from the executor at {host}:{port}"))
+    fetch.await.map_err(|cause| {
+        // By now the cause is only text, and most of it of no use to a reader.
+        let hint =
+            if cause.to_string().contains("Certificate") { "; its certificate is not valid for that host" } else { "" };
+        error!(Cluster, "cannot fetch a result from the executor at {host}:{port}{hint}")
+    })
 }

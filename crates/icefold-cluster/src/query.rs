@@ -203,7 +203,7 @@ impl ExecutionPlan for ClusterExec {
             let results = this.results.get_or_init(|| this.run(context.session_config())).await;
             let location = results.as_ref().map_err(Clone::clone)?.locations[partition].clone();
             // The results must outlast the stream, which may outlast the plan.
-            Ok(fetch(location).await?.map(move |batch| (batch, &this).0))
+            Ok(fetch(this.client.link.clone(), location).await?.map(move |batch| (batch, &this).0))
         };
         let batches = stream::once(open).map_err(external).try_flatten();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))

@@ -1,10 +1,9 @@
 //! The scheduler process: Ballista's scheduler and the jobs' boards, on one port.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
+use axum::http::header::AUTHORIZATION;
 use axum::routing::get;
-use axum::serve::ListenerExt;
 use axum::{Json, Router};
 use ballista_core::config::TaskSchedulingPolicy;
 use ballista_core::serde::protobuf::executor_status::Status;
@@ -14,18 +13,17 @@ use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
 use ballista_scheduler::scheduler_process::create_scheduler;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use icefold_table::{Result, error};
-use tokio::net::TcpListener;
 use tonic::service::Routes;
 
 use crate::board::{self, Overview};
 use crate::codec::Codec;
+use crate::port::Port;
+use crate::secret::{Secret, Security};
 use crate::session::{self, EXECUTOR_TIMEOUT, MAX_MESSAGE_BYTES, VERSION};
 
-/// Serves on `bind`, which is `HOST:PORT`, until `stop` ends.
-pub async fn run_scheduler(bind: &str, stop: impl Future<Output = ()>) -> Result<()> {
-    let cannot_listen = |cause| error!(Cluster, "cannot listen on {bind}: {cause}");
-    let listener = TcpListener::bind(bind).await.map_err(cannot_listen)?;
-    let address = listener.local_addr().map_err(cannot_listen)?;
+/// Serves on `port` until `stop` ends.
+pub async fn run_scheduler(port: Port, security: &Security, stop: impl Future<Output = ()>) -> Result<()> {
+    let (address, secret) = (port.address()?, Secret::find(security)?);
     let config = SchedulerConfig {
         bind_port: address.port(),
         // When it pushes, Ballista leaves a lost executor's tasks waiting until some other task ends.
@@ -56,9 +54,8 @@ pub async fn run_scheduler(bind: &str, stop: impl Future<Output = ()>) -> Result
     let routes = Routes::new(grpc).into_axum_router().merge(own).fallback(axum::http::StatusCode::NOT_FOUND);
 
     eprintln!("scheduler listening on {address}");
-    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     tokio::select! {
-        served = axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()) => served.map_err(cannot_listen),
+        served = port.serve(routes, AUTHORIZATION, secret.bearer()) => served,
         () = stop => Ok(()),
     }
 }

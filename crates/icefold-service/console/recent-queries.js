@@ -8,14 +8,23 @@ import { card, empty, errorBanner, muted, stateBadge, when } from "./widgets.js"
 
 const SHOWN = 30;
 
-/** `onPick` hears the text of a statement that is clicked. */
+const NOT_WHOLE = "Masked, shortened or from an older release, and so not safe to run again";
+
+/** `onPick` hears the script that runs a clicked statement again, in its namespace and with its settings. */
 export function recentQueries(onPick) {
-  const statementCell = ({ sql, state, error }) => [
-    h(
-      "button",
-      { type: "button", class: "recall", title: "Put in the editor", onclick: () => onPick(sql) },
-      sql,
-    ),
+  const statementCell = ({ sql, recall, state, error }) => [
+    recall
+      ? h(
+          "button",
+          {
+            type: "button",
+            class: "recall",
+            title: "Put in the editor",
+            onclick: () => onPick(recall),
+          },
+          sql,
+        )
+      : h("span", { class: "recall-off", title: NOT_WHOLE }, sql),
     state === "failed" && h("small", { class: "bad-text" }, error),
   ];
   const columns = [

@@ -11,6 +11,8 @@ import { banner, button, muted, pageHead, spinner } from "./widgets.js";
 
 const RUN_KEYS = /Mac|iPhone|iPad/.test(navigator.userAgent) ? "⌘ Enter" : "Ctrl Enter";
 
+const REPEAT_MS = 500;
+
 let shared = null;
 const workbench = () => (shared ??= newWorkbench());
 
@@ -42,10 +44,16 @@ function newWorkbench() {
   const output = h("div", { class: "page" });
   /** The request under way. */
   let query = null;
+  /** The one before it. */
+  let last = null;
 
-  async function run() {
+  async function run(event) {
     const sql = editor.text();
-    if (query || !sql.trim()) return;
+    // A quick statement is done before the second half of a double click.
+    const isRepeat =
+      event?.detail > 1 || (last?.sql === sql && performance.now() - last.started < REPEAT_MS);
+    if (query || isRepeat || !sql.trim()) return;
+    last = { sql, started: performance.now() };
     query = { id: randomId(), started: performance.now(), cancelling: false };
     const clock = setInterval(draw, 200);
     show(announcement);

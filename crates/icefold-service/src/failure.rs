@@ -8,6 +8,8 @@ pub(crate) enum Kind {
     Engine(ErrorKind),
     Unauthorized,
     ReadOnly,
+    /// A statement came after an error in its transaction block.
+    InFailedBlock,
     TooLarge,
     Busy,
 }

@@ -19,27 +19,30 @@ use arrow::array::RecordBatch;
 pub use auto::Window;
 use datafusion::prelude::SessionContext;
 pub use history::register_history_functions;
-use icefold_table::Result;
+use icefold_table::{Result, error};
 pub use options::{Options, Ports};
+use tokio::net::TcpListener;
 
 use crate::service::Service;
 
 /// Serves the catalogs of `ctx` until `stop` ends, and then cancels what is running and waits for it to clean up.
 pub async fn serve(ctx: SessionContext, options: Options, ports: Ports, stop: impl Future<Output = ()>) -> Result<()> {
-    let tls = ports.tls.as_ref().map(|(certificate, key)| listen::tls(certificate, key)).transpose()?;
-    let (http, postgres) = (listen::bind(&ports.http, "--http").await?, listen::bind(&ports.postgres, "--pg").await?);
+    let Ports { http, http_address, postgres, token: given, tls, hosts } = ports;
+    let address =
+        |listener: &TcpListener| listener.local_addr().map_err(|cause| error!(Invalid, "cannot listen: {cause}"));
     let service = Service::new(ctx, options, true)?;
     service.history.create().await?;
-    let token = ports.token.clone().unwrap_or_else(|| format!("{:032x}", rand::random::<u128>()));
-    if let Some((listener, address)) = http {
-        eprintln!("console: http{}://{address}/", if tls.is_some() { "s" } else { "" });
-        service.tasks.spawn(http::serve(service.clone(), listener, tls.clone(), http::Guard::new(&token, &ports)));
+    let token = given.clone().unwrap_or_else(|| format!("{:032x}", rand::random::<u128>()));
+    if let Some(listener) = http {
+        eprintln!("console: http{}://{}/", if tls.is_some() { "s" } else { "" }, address(&listener)?);
+        let guard = http::Guard::new(&token, http_address.as_deref(), &hosts);
+        service.tasks.spawn(http::serve(service.clone(), listener, tls.clone(), guard));
     }
-    if let Some((listener, address)) = postgres {
-        eprintln!("postgres: {address}");
+    if let Some(listener) = postgres {
+        eprintln!("postgres: {}", address(&listener)?);
         service.tasks.spawn(postgres::serve(service.clone(), listener, tls.clone(), token.clone()));
     }
-    if ports.token.is_none() {
+    if given.is_none() {
         eprintln!("token: {token}");
     }
     eprintln!("ready");
@@ -71,7 +74,7 @@ pub async fn once(
     }
     let round = tokio::select! {
         round = auto::once(&service, is_dry_run) => round,
-        () = stop => Err(icefold_table::error!(Cancelled, "cancelled")),
+        () = stop => Err(error!(Cancelled, "cancelled")),
     };
     service.shut_down().await;
     round

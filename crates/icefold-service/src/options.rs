@@ -3,6 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+
 use crate::Window;
 
 /// What the service does, and within which limits.
@@ -33,16 +36,17 @@ pub struct Options {
 }
 
 /// Where it listens, and whom it lets in.
-#[derive(Clone)]
 pub struct Ports {
-    /// `HOST:PORT` of the console.
-    pub http: Option<String>,
-    /// `HOST:PORT` of the PostgreSQL port.
-    pub postgres: Option<String>,
+    /// The console's.
+    pub http: Option<TcpListener>,
+    /// The `HOST:PORT` that it was bound by.
+    pub http_address: Option<String>,
+    /// The PostgreSQL port.
+    pub postgres: Option<TcpListener>,
     /// The credential of both. Without one, it makes and prints one.
     pub token: Option<String>,
-    /// The PEM files of the certificate chain and its key.
-    pub tls: Option<(PathBuf, PathBuf)>,
+    /// Set if both require TLS.
+    pub tls: Option<TlsAcceptor>,
     /// Further names that the console is reached by.
     pub hosts: Vec<String>,
 }

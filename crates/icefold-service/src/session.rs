@@ -17,7 +17,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::{Failure, Kind, Result};
-use crate::history::{Filter, Query, State};
+use crate::history::{Filter, Preamble, Query, State};
 use crate::service::Service;
 
 /// The most that a request's body, or a query of the PostgreSQL port, may hold.
@@ -27,6 +27,7 @@ pub(crate) struct Session {
     service: Arc<Service>,
     ctx: SessionContext,
     source: &'static str,
+    preamble: Mutex<Preamble>,
 }
 
 /// What a statement has said about itself so far.
@@ -77,7 +78,12 @@ struct Record {
 
 impl Session {
     pub(crate) fn new(service: &Arc<Service>, source: &'static str) -> Result<Self> {
-        Ok(Self { service: service.clone(), ctx: service.context(service.query_pool.clone())?, source })
+        Ok(Self {
+            service: service.clone(),
+            ctx: service.context(service.query_pool.clone())?,
+            source,
+            preamble: Mutex::default(),
+        })
     }
 
     /// Plans a statement to learn its columns. One that would take effect at once is refused.
@@ -88,16 +94,26 @@ impl Session {
         cancel.run_until_cancelled(self.frame(sql, options, false)).await.unwrap_or_else(|| Err(Failure::cancelled()))
     }
 
+    /// Runs a statement that only sets the session up, and that the client did not send as one.
+    pub(crate) async fn set_up(&self, sql: &str) -> Result<()> {
+        self.ctx.icefold_sql(sql).await?;
+        self.preamble.lock().note(sql);
+        Ok(())
+    }
+
     /// Starts a statement. CREATE, ALTER and DROP are done when this returns, and the rest when their rows are read.
     pub(crate) async fn start(&self, sql: &str, is_read_only: bool, cancel: &CancellationToken) -> Result<Running> {
         let (service, place) = (self.service.clone(), Some(self.service.query_place()?));
-        let query = Query::new(self.source, sql);
+        let query = Query { recall: self.preamble.lock().script_for(sql), ..Query::new(self.source, sql) };
         let mut record =
             Record { ctx: self.ctx.clone(), service, heard: Arc::default(), started: Instant::now(), query, place };
         self.ctx.set_icefold_listener(record.heard.clone());
         let start = async { Ok(self.frame(sql, SQLOptions::new(), is_read_only).await?.execute_stream().await?) };
         match cancel.run_until_cancelled(start).await.unwrap_or_else(|| Err(Failure::cancelled())) {
-            Ok(batches) => Ok(Running { batches, record }),
+            Ok(batches) => {
+                self.preamble.lock().note(sql);
+                Ok(Running { batches, record })
+            }
             Err(failure) => Err(record.fail(failure).await),
         }
     }
@@ -147,6 +163,11 @@ impl Running {
     pub(crate) async fn finish(mut self) -> Query {
         self.record.end(None).await;
         self.record.query.clone()
+    }
+
+    /// Whether it has committed a snapshot.
+    pub(crate) fn has_committed(&self) -> bool {
+        self.record.heard.0.lock().committed.is_some()
     }
 
     pub(crate) fn take_notices(&self) -> Vec<String> {

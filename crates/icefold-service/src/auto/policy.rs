@@ -2,18 +2,9 @@
 
 use chrono::TimeDelta;
 use icefold_table::properties::Properties;
-use icefold_table::{Result, bail, names};
+use icefold_table::{Result, bail, settings};
 
 const ENABLED: &str = "icefold.auto-optimize";
-const SETTINGS: [&str; 7] = [
-    "min-small-files",
-    "small-file-size",
-    "delete-ratio",
-    "max-delete-files",
-    "min-clustering-gain",
-    "max-manifests",
-    "max-bytes-per-run",
-];
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Policy {
@@ -30,18 +21,18 @@ pub(super) struct Policy {
     pub(super) remove_orphans_every: Option<TimeDelta>,
 }
 
-/// Whether the table asks for care. A value that is neither true nor false counts, so that it is reported.
+/// Whether the table asks for care. A value that is neither true nor false counts, and so does a slip in the
+/// name, so that they are reported.
 pub(super) fn is_asked_for(properties: Properties) -> bool {
+    let is_a_slip = |key: &String| key.starts_with("icefold.auto") && settings::check_table_spelling(key).is_err();
     properties.flag(ENABLED, false).unwrap_or(true)
+        || (properties.get(ENABLED).is_none() && properties.0.keys().any(is_a_slip))
 }
 
 impl Policy {
     pub(super) fn of(properties: Properties) -> Result<Self> {
         let is_enabled = properties.flag(ENABLED, false)?;
-        let mut given = properties.0.keys().filter_map(|key| key.strip_prefix(ENABLED)?.strip_prefix('.'));
-        if let Some(unknown) = given.find(|setting| !SETTINGS.contains(setting)) {
-            bail!(Invalid, "there is no table property {ENABLED}.{unknown}{}", names::suggestion(unknown, SETTINGS));
-        }
+        properties.0.keys().try_for_each(|key| settings::check_table_spelling(key))?;
         let count = |setting: &str, least: usize, default: usize| {
             let valid = |text: &str| text.parse().ok().filter(|&count| count >= least);
             let given =

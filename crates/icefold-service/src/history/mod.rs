@@ -5,6 +5,7 @@ mod records;
 mod redact;
 mod suggest;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,12 +13,14 @@ use chrono::{DateTime, Utc};
 pub use functions::register_history_functions;
 use icefold_table::{Error, Result, bail, error};
 pub(crate) use records::{Filter, Query, Record, Run, State, format_time, to_batch};
+pub(crate) use redact::Preamble;
 use serde_json::Value;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, SqliteConnection, SqlitePool};
 pub(crate) use suggest::{Suggestion, suggest};
 use tokio::sync::OnceCell;
 
+use self::records::Recall;
 use crate::service::log;
 
 /// Kept in `PRAGMA user_version`.
@@ -39,6 +42,10 @@ const SCHEMA: &str = "
     CREATE TABLE filters (query_id TEXT NOT NULL, table_uuid TEXT NOT NULL, columns TEXT NOT NULL);
     CREATE INDEX filters_by_table ON filters (table_uuid);
     PRAGMA user_version = 1;";
+/// A release that does not know this table can share the file all the same, so it needs no new version.
+const RECALLS: &str = "
+    CREATE TABLE IF NOT EXISTS recalls (query_id TEXT NOT NULL, script TEXT NOT NULL);
+    CREATE INDEX IF NOT EXISTS recalls_by_query ON recalls (query_id);";
 
 #[derive(Debug)]
 pub(crate) struct History {
@@ -66,8 +73,12 @@ impl History {
             let options = options.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Normal);
             let pool = SqlitePoolOptions::new().max_connections(2).connect_with(options).await?;
             let mut change = pool.begin_with("BEGIN IMMEDIATE").await?;
-            if sqlx::query_scalar::<_, i64>("PRAGMA user_version").fetch_one(&mut *change).await? == 0 {
+            let version = sqlx::query_scalar::<_, i64>("PRAGMA user_version").fetch_one(&mut *change).await?;
+            if version == 0 {
                 sqlx::raw_sql(SCHEMA).execute(&mut *change).await?;
+            }
+            if version <= VERSION {
+                sqlx::raw_sql(RECALLS).execute(&mut *change).await?;
             }
             change.commit().await.map(|()| pool)
         };
@@ -133,6 +144,17 @@ impl History {
         self.select("true", &[], limit).await
     }
 
+    /// The same, each with its [`Query::recall`].
+    pub(crate) async fn queries_to_recall(&self, limit: usize) -> Result<Vec<Query>> {
+        let mut queries = self.queries(limit).await?;
+        let ids = Value::from_iter(queries.iter().map(|query| query.id.as_str())).to_string();
+        let recalls: Vec<Recall> =
+            self.select("query_id IN (SELECT value FROM json_each(?))", &[Some(&ids)], limit).await?;
+        let mut scripts: HashMap<_, _> = recalls.into_iter().map(|recall| (recall.query_id, recall.script)).collect();
+        queries.iter_mut().for_each(|query| query.recall = scripts.remove(&query.id));
+        Ok(queries)
+    }
+
     pub(crate) async fn filters(&self, table_uuid: &str, limit: usize) -> Result<Vec<Filter>> {
         self.select("table_uuid = ?", &[Some(table_uuid)], limit).await
     }
@@ -155,6 +177,9 @@ impl History {
         let write = async {
             let mut change = pool.begin_with("BEGIN IMMEDIATE").await?;
             insert(&mut change, &query).await?;
+            if let Some(script) = query.recall.clone() {
+                insert(&mut change, &Recall { query_id: query.id.clone(), script }).await?;
+            }
             for filter in filters {
                 insert(&mut change, &Filter { query_id: query.id.clone(), ..filter }).await?;
             }

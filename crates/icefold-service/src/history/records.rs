@@ -65,6 +65,23 @@ pub(crate) struct Query {
     pub(crate) files_read: u64,
     pub(crate) files_skipped: u64,
     pub(crate) error: Option<String>,
+    /// The script that runs it again with the same meaning, if that can be shown whole. It is stored apart.
+    pub(crate) recall: Option<String>,
+}
+
+/// A row for [`Query::recall`].
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Recall {
+    pub(super) query_id: String,
+    pub(super) script: String,
+}
+
+impl Record for Recall {
+    const TABLE: &str = "recalls";
+
+    fn columns() -> Vec<(&'static str, DataType)> {
+        typed(Utf8, &["query_id", "script"])
+    }
 }
 
 /// The columns that one scan could have skipped files by.

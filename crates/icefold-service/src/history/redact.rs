@@ -1,4 +1,4 @@
-//! Keeps secrets, and bulk data, out of the history.
+//! Keeps secrets, and bulk data, out of the history. What has been masked or shortened is never offered to run.
 
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use icefold_sql::IcefoldDialect;
@@ -8,6 +8,49 @@ use super::Query;
 
 const MAX_CHARACTERS: usize = 4000;
 const MASK: &str = "'***'";
+
+/// The statements that have made a session what it is, on which the meaning of the next one depends.
+#[derive(Debug)]
+pub(crate) struct Preamble(Option<String>);
+
+impl Default for Preamble {
+    fn default() -> Self {
+        Self(Some(String::new()))
+    }
+}
+
+impl Preamble {
+    /// The script that runs `sql` as this session would, unless a part of it may not be shown.
+    pub(crate) fn script_for(&self, sql: &str) -> Option<String> {
+        let script = format!("{}{sql}", self.0.as_ref()?);
+        (script.chars().nth(MAX_CHARACTERS).is_none() && without_secrets(sql).0 == sql).then_some(script)
+    }
+
+    /// Takes note of a statement that has succeeded.
+    pub(crate) fn note(&mut self, sql: &str) {
+        let tokens = Tokenizer::new(&IcefoldDialect, sql).with_unescape(false).tokenize().unwrap_or_default();
+        let is_content = |token: &Token| !matches!(token, Token::Whitespace(_) | Token::SemiColon);
+        let words =
+            Vec::from_iter(tokens.iter().filter(|t| is_content(t)).take(5).map(|t| t.to_string().to_uppercase()));
+        let is_lasting = match words.first().map(String::as_str) {
+            Some("USE" | "SET" | "RESET" | "PREPARE") => true,
+            Some("CREATE" | "DROP") => words[1..]
+                .iter()
+                .find(|word| !["OR", "REPLACE", "TEMPORARY", "TEMP"].contains(&word.as_str()))
+                .is_some_and(|noun| noun == "VIEW"),
+            _ => false,
+        };
+        // A comment at its end would swallow the semicolon.
+        let ends_in_comment =
+            tokens.iter().rev().take_while(|token| !is_content(token)).any(|t| t.to_string().starts_with("--"));
+        let line = format!("{}{};\n", sql.trim_end().trim_end_matches(';'), if ends_in_comment { "\n" } else { "" });
+        if is_lasting
+            && !self.0.as_ref().is_some_and(|so_far| *so_far == line || so_far.ends_with(&format!("\n{line}")))
+        {
+            self.0 = self.script_for(&line);
+        }
+    }
+}
 
 pub(super) fn mask(query: &mut Query) {
     let (sql, mut hidden) = without_secrets(&query.sql);

@@ -12,7 +12,6 @@ use icefold_table::bail;
 use subtle::ConstantTimeEq;
 
 use super::assets;
-use crate::Ports;
 use crate::failure::{Failure, Kind, Result};
 
 const POLICY: &str =
@@ -31,9 +30,9 @@ fn host_of(authority: &str) -> Option<String> {
 }
 
 impl Guard {
-    pub(crate) fn new(token: &str, ports: &Ports) -> Self {
-        let allowed_hosts = ports.hosts.iter().map(|host| host_of(host).unwrap_or_else(|| host.clone())).collect();
-        Self { token: token.into(), bound_host: ports.http.as_deref().and_then(host_of), allowed_hosts }
+    pub(crate) fn new(token: &str, bound_by: Option<&str>, hosts: &[String]) -> Self {
+        let allowed_hosts = hosts.iter().map(|host| host_of(host).unwrap_or_else(|| host.clone())).collect();
+        Self { token: token.into(), bound_host: bound_by.and_then(host_of), allowed_hosts }
     }
 
     fn admit(&self, request: &Request, own_address: IpAddr) -> Result<()> {

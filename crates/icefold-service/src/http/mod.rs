@@ -69,7 +69,7 @@ impl Failure {
             Kind::ReadOnly => (StatusCode::FORBIDDEN, "read-only"),
             Kind::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too-large"),
             Kind::Busy => (StatusCode::TOO_MANY_REQUESTS, "busy"),
-            Kind::Engine(ErrorKind::Invalid) => (StatusCode::BAD_REQUEST, "invalid"),
+            Kind::Engine(ErrorKind::Invalid) | Kind::InFailedBlock => (StatusCode::BAD_REQUEST, "invalid"),
             Kind::Engine(ErrorKind::Unsupported) => (StatusCode::BAD_REQUEST, "unsupported"),
             Kind::Engine(ErrorKind::Denied) => (StatusCode::FORBIDDEN, "denied"),
             Kind::Engine(ErrorKind::NotFound) => (StatusCode::NOT_FOUND, "not-found"),

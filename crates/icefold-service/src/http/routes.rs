@@ -113,7 +113,7 @@ async fn runs(State(service): Shared, uri: Uri) -> Result<Json<Value>> {
 }
 
 async fn queries(State(service): Shared, uri: Uri) -> Result<Json<Value>> {
-    Ok(Json(json!({"queries": service.history.queries(read_parameters::<Listing>(&uri)?.limit()).await?})))
+    Ok(Json(json!({"queries": service.history.queries_to_recall(read_parameters::<Listing>(&uri)?.limit()).await?})))
 }
 
 async fn optimize(State(service): Shared, body: Body) -> Result<(StatusCode, Json<Value>)> {

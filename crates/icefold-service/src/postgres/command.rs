@@ -5,13 +5,27 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::SERVER_VERSION;
 
 /// Drivers set these as they connect. Nothing here depends on them.
-const DRIVER_SETTINGS: [&str; 5] =
+pub(super) const DRIVER_SETTINGS: [&str; 5] =
     ["APPLICATION_NAME", "EXTRA_FLOAT_DIGITS", "CLIENT_MIN_MESSAGES", "DATESTYLE", "INTERVALSTYLE"];
 const TRANSACTION_WORDS: &str =
     ", TRANSACTION WORK ISOLATION LEVEL SERIALIZABLE REPEATABLE READ COMMITTED UNCOMMITTED ONLY WRITE NOT DEFERRABLE";
 
 /// Whether a transaction is to be read-only, if that is said.
 pub(super) type Access = Option<bool>;
+
+/// As PostgreSQL spells them, perhaps in quotes.
+pub(super) fn boolean(text: &str) -> Option<bool> {
+    match text.trim().trim_matches('\'').to_lowercase().as_str() {
+        "t" | "true" | "1" | "on" | "y" | "yes" => Some(true),
+        "f" | "false" | "0" | "off" | "n" | "no" => Some(false),
+        _ => None,
+    }
+}
+
+/// Whether a client with this encoding gets its text as it is. PostgreSQL converts nothing for `SQL_ASCII` either.
+pub(super) fn is_utf8(encoding: &str) -> bool {
+    ["UTF8", "UNICODE", "SQLASCII"].contains(&encoding.replace(['\'', '-', '_'], "").to_uppercase().as_str())
+}
 
 /// `None` unless these are all modes of a transaction. What follows a missing semicolon must not be passed over.
 fn modes(words: &[&str]) -> Option<Access> {
@@ -70,8 +84,16 @@ impl Command {
             ["SET", name, "=" | "TO", _] | ["SET", name, "=" | "TO", _, ",", _] if DRIVER_SETTINGS.contains(&name) => {
                 Self::SetSession(None)
             }
-            ["SET", "CLIENT_ENCODING", "=" | "TO", "UTF8" | "'UTF8'" | "'UTF-8'" | "'UNICODE'"] => {
-                Self::SetSession(None)
+            ["SET", "CLIENT_ENCODING", "=" | "TO", encoding] if is_utf8(encoding) => Self::SetSession(None),
+            ["SET", ref scope @ .., name, "=" | "TO", value]
+                if let ([] | ["SESSION"] | ["LOCAL"], Some(is_on)) = (scope, boolean(value))
+                    && name.ends_with("TRANSACTION_READ_ONLY") =>
+            {
+                if name.starts_with("DEFAULT") {
+                    Self::SetSession(Some(is_on))
+                } else {
+                    Self::SetTransaction(Some(is_on))
+                }
             }
             ["SHOW", "TRANSACTION", "ISOLATION", "LEVEL"] | ["SHOW", "TRANSACTION_ISOLATION"] => {
                 show("transaction_isolation", "read committed")

@@ -16,9 +16,9 @@ use super::Interrupt;
 use super::command::Command;
 use super::extended::Prepared;
 use super::rows::{Columns, Described, Rows};
+use super::transaction::Transaction;
 use super::wire::{IDLE_TIMEOUT, Wire, describe};
 use crate::failure::{Failure, Result};
-use crate::service::Service;
 use crate::session::{MAX_REQUEST_BYTES, Running, Session, too_large};
 
 pub(super) struct Connection {
@@ -26,16 +26,8 @@ pub(super) struct Connection {
     pub(super) session: Session,
     pub(super) prepared: HashMap<String, Arc<Prepared>>,
     pub(super) portals: HashMap<String, Portal>,
-    transaction: Option<Transaction>,
-    /// Outside a transaction, and as each begins.
-    is_read_only: bool,
+    pub(super) transaction: Transaction,
     pub(super) cancel: CancellationToken,
-}
-
-/// What is between BEGIN and its end.
-struct Transaction {
-    is_read_only: bool,
-    has_written: bool,
 }
 
 /// A statement with its values, and how far it has come.
@@ -61,17 +53,11 @@ impl Portal {
 }
 
 impl Connection {
-    pub(super) fn new(service: &Arc<Service>, wire: Wire) -> Result<Self> {
-        let (prepared, portals, transaction, is_read_only, cancel) = Default::default();
-        Ok(Self {
-            wire,
-            session: Session::new(service, "postgres")?,
-            prepared,
-            portals,
-            transaction,
-            is_read_only,
-            cancel,
-        })
+    pub(super) fn new(wire: Wire, session: Session, is_read_only: bool) -> Self {
+        let (prepared, portals, cancel) = Default::default();
+        let mut transaction = Transaction::default();
+        transaction.set_default(Some(is_read_only));
+        Self { wire, session, prepared, portals, transaction, cancel }
     }
 
     pub(super) async fn run(mut self, stopping: &CancellationToken, interrupt: &Interrupt) -> Option<()> {
@@ -99,6 +85,7 @@ impl Connection {
             };
             skips_to_sync = handled.is_err() && !ends_turn;
             if let Err(failure) = handled {
+                let failure = self.transaction.note_failure(failure);
                 self.wire.send(Answer::ErrorResponse(describe("ERROR", &failure).into())).await.ok()?;
                 self.wire.flush().await.ok()?;
             }
@@ -119,15 +106,14 @@ impl Connection {
     }
 
     async fn start(&mut self, sql: &str, writes: bool) -> Result<Running> {
-        let is_read_only = self.transaction.as_ref().map_or(self.is_read_only, |open| open.is_read_only);
+        let is_read_only = self.transaction.is_read_only();
         self.wire.finishes_for_leaver = writes;
         self.wire.while_connected(self.session.start(sql, is_read_only, &self.cancel)).await
     }
 
     async fn ready(&mut self) -> Result<()> {
-        let mut status = TransactionStatus::Transaction;
-        if self.transaction.is_none() {
-            status = TransactionStatus::Idle;
+        let status = self.transaction.end_turn();
+        if matches!(status, TransactionStatus::Idle) {
             self.close_portals().await;
         }
         self.wire.send(Answer::ReadyForQuery(ReadyForQuery::new(status))).await?;
@@ -179,12 +165,14 @@ impl Connection {
     }
 
     pub(super) async fn describe_portal(&mut self, portal: &mut Portal) -> Result<()> {
+        self.transaction.check_may_run(&portal.command)?;
         let described = portal.described.clone();
         let description = self.open(portal).await?.map(|cursor| cursor.columns.describe(&described));
         self.wire.send(description.map_or(Answer::NoData(NoData::new()), Answer::RowDescription)).await
     }
 
     pub(super) async fn execute_portal(&mut self, portal: &mut Portal, max_rows: usize) -> Result<()> {
+        self.transaction.check_may_run(&portal.command)?;
         let tag = match portal.command.clone() {
             Command::Empty => return self.wire.send(Answer::EmptyQueryResponse(EmptyQueryResponse::new())).await,
             Command::Rows { .. } | Command::Show(_) => {
@@ -196,6 +184,9 @@ impl Connection {
                     }
                     None => Some(0),
                 };
+                if portal.command.writes() {
+                    self.transaction.note_write();
+                }
                 let Some(sent) = sent else {
                     return self.wire.send(Answer::PortalSuspended(PortalSuspended::new())).await;
                 };
@@ -203,38 +194,33 @@ impl Connection {
             }
             _ if portal.is_done => bail!(Invalid, "this portal has been run already; bind the statement again"),
             Command::Count(tag) => format!("{tag} {}", self.run_for_count(&portal.sql).await?),
-            Command::Done { tag, .. } => self.run_for_count(&portal.sql).await.map(|_| tag)?,
+            Command::Done { tag, writes } => {
+                self.run_for_count(&portal.sql).await?;
+                if writes {
+                    self.transaction.note_write();
+                }
+                tag
+            }
             Command::Begin(access) => {
-                let is_read_only = access.unwrap_or(self.is_read_only);
-                self.transaction.get_or_insert(Transaction { is_read_only, has_written: false });
+                self.transaction.begin(access);
                 "BEGIN".into()
             }
             Command::SetTransaction(access) => {
-                self.transaction.iter_mut().for_each(|open| open.is_read_only = access.unwrap_or(open.is_read_only));
+                self.transaction.set_access(access);
                 "SET".into()
             }
             Command::SetSession(access) => {
-                self.is_read_only = access.unwrap_or(self.is_read_only);
+                self.transaction.set_default(access);
                 "SET".into()
             }
-            Command::Commit => {
-                self.transaction = None;
-                "COMMIT".into()
-            }
-            Command::Rollback => {
-                if self.transaction.take().is_some_and(|open| open.has_written) {
-                    let warning = "nothing was undone: every statement commits by itself; rollback_to_snapshot takes a table back";
-                    self.wire.notify("WARNING", warning.into()).await?;
-                }
-                "ROLLBACK".into()
-            }
+            Command::Commit => self.transaction.end(true)?.into(),
+            Command::Rollback => self.transaction.end(false)?.into(),
             Command::Deallocate(name) => {
                 self.prepared.retain(|own, _| name.as_ref().is_some_and(|name| name != own));
                 if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" }.into()
             }
         };
         (portal.cursor, portal.is_done) = (None, true);
-        self.transaction.iter_mut().for_each(|open| open.has_written |= portal.command.writes());
         self.wire.send(Answer::CommandComplete(CommandComplete::new(tag))).await
     }
 
@@ -256,7 +242,7 @@ impl Connection {
     async fn next_batch(&mut self, running: &mut Running) -> Result<Option<arrow::array::RecordBatch>> {
         let batch = self.wire.while_connected(running.next(&self.cancel)).await;
         for notice in running.take_notices() {
-            self.wire.notify("NOTICE", notice).await?;
+            self.wire.notify(notice).await?;
         }
         batch
     }
@@ -268,6 +254,9 @@ impl Connection {
                 let counts = arrow::compute::cast(counts, &DataType::Int64).map_err(Failure::from)?;
                 count += counts.as_primitive::<Int64Type>().iter().flatten().sum::<i64>();
             }
+        }
+        if running.has_committed() {
+            self.transaction.note_write();
         }
         Ok(count)
     }

@@ -1,7 +1,9 @@
 //! The extended protocol: statements are prepared, bound to values as portals, and then run.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use icefold_sql::Statement;
 use icefold_table::{bail, error};
 use pgwire::api::Type;
 use pgwire::messages::PgWireBackendMessage as Answer;
@@ -75,7 +77,18 @@ impl Connection {
                 bind.parameters.len()
             );
         }
-        let literals = bind.parameters.iter().zip(&statement.types).enumerate().map(|(at, (value, kind))| {
+        self.transaction.check_may_run(&Command::of(&statement.template.sql))?;
+        // JDBC sends every date and time with an offset and without a type, and leaves the column to say what it is.
+        let mut types = statement.types.clone();
+        let is_time =
+            |at: &usize| types[*at].is_none() && bind.parameters[*at].as_deref().is_some_and(parameters::has_offset);
+        let times = Vec::from_iter((0..types.len()).filter(is_time));
+        if !times.is_empty() {
+            let mut inferred = self.inferred_types(&statement.template.sql).await;
+            let is_temporal = |kind: &Type| [Type::DATE, Type::TIME, Type::TIMESTAMP, Type::TIMESTAMPTZ].contains(kind);
+            times.into_iter().for_each(|at| types[at] = inferred.remove(&at).filter(is_temporal));
+        }
+        let literals = bind.parameters.iter().zip(&types).enumerate().map(|(at, (value, kind))| {
             let is_binary = rows::is_binary(&bind.parameter_format_codes, at)?;
             let literal = parameters::literal(value.as_deref(), kind.as_ref(), is_binary);
             Ok(literal.map_err(|cause| cause.context(format_args!("parameter ${}", at + 1)))?)
@@ -99,18 +112,34 @@ impl Connection {
         Ok(())
     }
 
+    /// The types that a statement's columns give its parameters, by their places, as far as they do.
+    async fn inferred_types(&mut self, sql: &str) -> HashMap<usize, Type> {
+        // The plans of these two do not show their conditions, but that of a query of the same rows does.
+        let query = match (Command::of(sql), &icefold_sql::parse(sql)) {
+            (_, Ok(Statement::Optimize(own))) if let Some(filter) = &own.filter => {
+                format!("SELECT 1 FROM {} WHERE {filter}", own.table)
+            }
+            (Command::Count("DELETE"), _) => parameters::with_first_word(sql, "SELECT 1"),
+            (Command::Rows { writes: false } | Command::Count(_), _) => sql.into(),
+            _ => return HashMap::new(),
+        };
+        let Ok(frame) = self.session.plan(&query, &self.cancel).await else { return HashMap::new() };
+        let inferred = frame.logical_plan().get_parameter_types().unwrap_or_default().into_iter();
+        let place = |name: &str| name.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1);
+        inferred.filter_map(|(name, kind)| Some((place(&name)?, rows::type_of(&kind?)))).collect()
+    }
+
     async fn describe_statement(&mut self, name: String) -> Result<()> {
         let Prepared { template, mut types, described } = Prepared::clone(&*self.statement(&name)?);
         let command = Command::of(&template.sql);
-        let is_plannable = matches!(command, Command::Rows { writes: false } | Command::Count(_));
-        if is_plannable
-            && types.contains(&None)
-            && let Ok(frame) = self.session.plan(&template.sql, &self.cancel).await
-        {
-            let inferred = frame.logical_plan().get_parameter_types().unwrap_or_default();
-            for (at, kind) in types.iter_mut().enumerate().filter(|(_, kind)| kind.is_none()) {
-                *kind = inferred.get(&format!("${}", at + 1)).and_then(Option::as_ref).map(rows::type_of);
-            }
+        self.transaction.check_may_run(&command)?;
+        if types.contains(&None) {
+            let mut inferred = self.inferred_types(&template.sql).await;
+            types
+                .iter_mut()
+                .enumerate()
+                .filter(|own| own.1.is_none())
+                .for_each(|(at, kind)| *kind = inferred.remove(&at));
         }
         // The columns depend on the parameters' types alone, but a plan needs values.
         let example = template.fill(&Vec::from_iter(types.iter().map(|kind| parameters::example(kind.as_ref()))))?;

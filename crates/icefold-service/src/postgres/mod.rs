@@ -6,6 +6,8 @@ mod connection;
 mod extended;
 mod parameters;
 mod rows;
+mod startup;
+mod transaction;
 mod wire;
 
 use std::collections::HashMap;
@@ -25,9 +27,12 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use self::connection::Connection;
-use self::wire::Wire;
+use self::startup::Startup;
+use self::wire::{Wire, describe};
+use crate::failure::{Failure, Result};
 use crate::listen::{GREETING_TIMEOUT, accept};
 use crate::service::Service;
+use crate::session::Session;
 
 /// Drivers decide by this what they may send.
 const SERVER_VERSION: &str = concat!("16.0 (Icefold ", env!("CARGO_PKG_VERSION"), ")");
@@ -69,7 +74,8 @@ pub(crate) async fn serve(service: Arc<Service>, listener: TcpListener, tls: Opt
 
 impl Port {
     async fn converse(self: Arc<Self>, stream: TcpStream) -> Option<()> {
-        let wire = tokio::time::timeout(GREETING_TIMEOUT, self.sign_in(stream)).await.ok()??;
+        let (wire, session, is_read_only) =
+            tokio::time::timeout(GREETING_TIMEOUT, self.sign_in(stream)).await.ok()??;
         let interrupt = Arc::<Interrupt>::default();
         {
             let mut connections = self.connections.lock();
@@ -77,11 +83,19 @@ impl Port {
             let (pid, key) = wire.socket.pid_and_secret_key();
             connections.insert((pid, key.to_bytes()), Arc::downgrade(&interrupt));
         }
-        Connection::new(&self.service, wire).ok()?.run(&self.service.stopping, &interrupt).await
+        Connection::new(wire, session, is_read_only).run(&self.service.stopping, &interrupt).await
     }
 
-    /// The connection, once it has shown the token. Anything else ends it.
-    async fn sign_in(&self, stream: TcpStream) -> Option<Wire> {
+    async fn session_for(&self, startup: &Startup) -> Result<Session> {
+        let session = Session::new(&self.service, "postgres")?;
+        for statement in &startup.statements {
+            session.set_up(statement).await?;
+        }
+        Ok(session)
+    }
+
+    /// The connection once it has shown the token, its session, and whether it is to be read-only. Anything else ends it.
+    async fn sign_in(&self, stream: TcpStream) -> Option<(Wire, Session, bool)> {
         let mut wire = Wire::new(pgwire::tokio::server::negotiate_tls(stream, self.tls.clone()).await.ok()??);
         let mut parameters = DefaultServerParameterProvider::default();
         (parameters.server_version, parameters.time_zone) = (SERVER_VERSION.into(), "UTC".into());
@@ -90,7 +104,7 @@ impl Port {
         let handler =
             SASLAuthStartupHandler::new(Arc::new(parameters)).with_scram(ScramAuth::new(self.password.clone()));
         let refusal = |code: &str, message: &str| ErrorInfo::new("FATAL".into(), code.into(), message.into());
-        let mut has_started = false;
+        let (mut has_started, mut startup) = (false, Startup::default());
         while !matches!(wire.socket.state(), PgWireConnectionState::ReadyForQuery) {
             let refused = match wire.receive().await? {
                 PgWireFrontendMessage::CancelRequest(request) => {
@@ -106,6 +120,9 @@ impl Port {
                     refusal("28000", "this server requires TLS; connect with sslmode=require")
                 }
                 message @ (PgWireFrontendMessage::Startup(_) | PgWireFrontendMessage::PasswordMessageFamily(_)) => {
+                    if let PgWireFrontendMessage::Startup(first) = &message {
+                        startup = or_close(&mut wire, Startup::of(&first.parameters).map_err(Failure::from)).await?;
+                    }
                     match handler.on_startup(&mut wire.socket, message).await {
                         Ok(()) => {
                             has_started = true;
@@ -122,6 +139,15 @@ impl Port {
             wire.close_with(refused).await;
             return None;
         }
-        Some(wire)
+        // Only now, since a namespace's name is not for strangers to try.
+        let session = or_close(&mut wire, self.session_for(&startup).await).await?;
+        Some((wire, session, startup.is_read_only))
     }
+}
+
+async fn or_close<T>(wire: &mut Wire, outcome: Result<T>) -> Option<T> {
+    if let Err(failure) = &outcome {
+        wire.close_with(describe("FATAL", failure)).await;
+    }
+    outcome.ok()
 }

@@ -6,11 +6,12 @@ use std::ops::Range;
 
 use arrow::datatypes::i256;
 use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta};
-use datafusion::sql::sqlparser::tokenizer::{Location, Token};
-use icefold_sql::quote_text;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
+use icefold_sql::{IcefoldDialect, quote_text};
 use icefold_table::{Error, bail, error};
 use pgwire::api::Type;
 
+use super::command::boolean;
 use crate::failure::Result;
 use crate::session::{MAX_REQUEST_BYTES, too_large};
 
@@ -91,34 +92,66 @@ pub(super) fn literal(value: Option<&[u8]>, kind: Option<&Type>, is_binary: bool
 
 fn from_text(text: &str, kind: &str) -> Option<String> {
     let cast = |to: &str| format!("CAST({} AS {to})", quote_text(text));
-    let is_digits = |digits: &str| digits.bytes().all(|digit| digit.is_ascii_digit());
     Some(match kind {
         "int2" | "int4" | "int8" => text.trim().parse::<i64>().ok()?.to_string(),
         "float4" => cast("REAL"),
         "float8" => cast("DOUBLE"),
-        "numeric" => {
-            let unsigned = text.strip_prefix('-').unwrap_or(text);
-            match unsigned.split_once('.').unwrap_or((unsigned, "")) {
-                (whole, part) if is_digits(whole) && is_digits(part) && whole.len() + part.len() <= 76 => {
-                    cast(&format!("DECIMAL({}, {})", (whole.len() + part.len()).max(38), part.len()))
-                }
-                _ => cast("DOUBLE"),
+        "numeric" => match without_exponent(text.trim()) {
+            Some((digits, precision, scale)) => {
+                format!("CAST({} AS DECIMAL({}, {scale}))", quote_text(&digits), precision.max(38))
             }
-        }
-        "bool" => match text.trim().to_lowercase().as_str() {
-            "t" | "true" | "1" | "on" | "yes" => "TRUE".into(),
-            "f" | "false" | "0" | "off" | "no" => "FALSE".into(),
-            _ => return None,
+            // NaN and the infinities, which no decimal has.
+            None if text.trim().parse::<f64>().is_ok() && !text.contains(|c: char| c.is_ascii_digit()) => {
+                cast("DOUBLE")
+            }
+            None => return None,
         },
+        "bool" => boolean(text)?.to_string().to_uppercase(),
         "bytea" => format!("X'{}'", text.strip_prefix("\\x").filter(|hex| hex.bytes().all(|c| c.is_ascii_hexdigit()))?),
         "date" => format!("DATE {}", quote_text(text.split(' ').next()?)),
-        "time" => format!("arrow_cast({}, 'Time64(Microsecond)')", quote_text(text)),
-        "timestamp" => format!("arrow_cast({}, 'Timestamp(Microsecond, None)')", quote_text(text)),
+        "time" => format!("arrow_cast({}, 'Time64(Microsecond)')", quote_text(without_offset(text))),
+        "timestamp" => format!("arrow_cast({}, 'Timestamp(Microsecond, None)')", quote_text(without_offset(text))),
         "timestamptz" => format!("arrow_cast({}, 'Timestamp(Microsecond, Some(\"+00:00\"))')", quote_text(text)),
         "interval" => format!("INTERVAL {}", quote_text(text)),
         "uuid" => format!("X'{}'", uuid::Uuid::parse_str(text).ok()?.simple()),
         _ => quote_text(text),
     })
+}
+
+/// A decimal number in plain digits, with its precision and scale. `None` if it is none, or has more than 76 digits.
+fn without_exponent(text: &str) -> Option<(String, usize, usize)> {
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (sign, unsigned) =
+        mantissa.strip_prefix('-').map_or(("", mantissa.trim_start_matches('+')), |rest| ("-", rest));
+    let (whole, part) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let (digits, scale) = (format!("{whole}{part}"), part.len() as i64 - i64::from(exponent.parse::<i8>().ok()?));
+    if digits.is_empty() || !digits.bytes().all(|digit| digit.is_ascii_digit()) {
+        return None;
+    }
+    let (zeros, scale) = ("0".repeat((-scale).max(0) as usize), scale.max(0) as usize);
+    let padded = format!("{:0>width$}", digits + &zeros, width = scale + 1);
+    let (whole, part) = padded.split_at(padded.len() - scale);
+    (padded.len() <= 76)
+        .then(|| (format!("{sign}{whole}{}{part}", if scale > 0 { "." } else { "" }), padded.len(), scale))
+}
+
+/// A date or time without the offset at its end, which PostgreSQL passes over for a type that has no zone.
+fn without_offset(text: &str) -> &str {
+    let Some(start) = text.find([':', ' ']) else { return text };
+    text[start..].find(['+', '-', 'Z']).map_or(text, |offset| text[..start + offset].trim_end())
+}
+
+/// Whether a value looks like a date or time with an offset.
+pub(super) fn has_offset(value: &[u8]) -> bool {
+    let text = std::str::from_utf8(value).ok().filter(|text| text.starts_with(|c: char| c.is_ascii_digit()));
+    text.is_some_and(|text| text.len() < 48 && without_offset(text) != text)
+}
+
+/// `sql` with `other` in place of its first word.
+pub(super) fn with_first_word(sql: &str, other: &str) -> String {
+    let tokens = Tokenizer::new(&IcefoldDialect, sql).with_unescape(false).tokenize().unwrap_or_default();
+    let rest = tokens.iter().skip_while(|token| matches!(token, Token::Whitespace(_))).skip(1);
+    rest.fold(other.into(), |text: String, token| text + &token.to_string())
 }
 
 /// The text form of a binary value.
@@ -173,6 +206,15 @@ mod tests {
         for kind in [Type::INT8, Type::BOOL, Type::BYTEA, Type::UUID] {
             assert!(literal(Some(b"1 OR true"), Some(&kind), false).is_err());
         }
+    }
+
+    #[test]
+    fn exponents_and_offsets_are_read_as_postgresql_reads_them() {
+        let plain = |text| without_exponent(text).map(|own| own.0);
+        assert_eq!(plain("1.2345678901234567891E-7").unwrap(), "0.00000012345678901234567891");
+        assert_eq!([plain("-1.5e+3"), plain("1e"), plain("1e99")], [Some("-1500".into()), None, None]);
+        let bare = ["2024-01-01 10:00:00.5+01", "2024-01-01 -05", "10:00:00-05:30", "2024-01-01"].map(without_offset);
+        assert_eq!(bare, ["2024-01-01 10:00:00.5", "2024-01-01", "10:00:00", "2024-01-01"]);
     }
 
     #[test]

@@ -84,9 +84,8 @@ impl Wire {
         in_time(self.socket.flush()).await
     }
 
-    pub(super) async fn notify(&mut self, severity: &str, message: String) -> Result<()> {
-        let code = if severity == "WARNING" { "01000" } else { "00000" };
-        self.send(PgWireBackendMessage::NoticeResponse(ErrorInfo::new(severity.into(), code.into(), message).into()))
+    pub(super) async fn notify(&mut self, message: String) -> Result<()> {
+        self.send(PgWireBackendMessage::NoticeResponse(ErrorInfo::new("NOTICE".into(), "00000".into(), message).into()))
             .await
     }
 
@@ -106,6 +105,7 @@ pub(super) fn describe(severity: &str, failure: &Failure) -> ErrorInfo {
     let code = match failure.kind {
         Kind::Unauthorized => "28000",
         Kind::ReadOnly => "25006",
+        Kind::InFailedBlock => "25P02",
         Kind::TooLarge => "54000",
         Kind::Busy => "53000",
         Kind::Engine(ErrorKind::Invalid) if failure.place.is_some() => "42601",
