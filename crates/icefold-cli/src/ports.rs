@@ -22,6 +22,10 @@ pub struct Tls {
 }
 
 impl Tls {
+    #[allow(
+        deprecated,
+        reason = "ring is the provider that the catalogs and stores use, and another would be compiled too"
+    )]
     pub fn config(&self) -> Result<Option<ServerConfig>, Failure> {
         let (Some(certificate), Some(key)) = (&self.tls_cert, &self.tls_key) else { return Ok(None) };
         let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
