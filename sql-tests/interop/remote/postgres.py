@@ -55,8 +55,8 @@ def programs() -> Path:
 
 
 @contextmanager
-def start_postgres(certificates: Certificates) -> Iterator[Postgres]:
-    """Start a server that asks for a password and offers TLS."""
+def start_postgres(certificates: Certificates, tls: bool = True) -> Iterator[Postgres]:
+    """Start a server that asks for a password, and offers TLS unless told not to."""
     # PostgreSQL refuses to run as root, and another user cannot enter pytest's folders.
     user = "nobody" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory(prefix="icefold-postgres-") as folder:
@@ -78,7 +78,7 @@ def start_postgres(certificates: Certificates) -> Iterator[Postgres]:
             "port": postgres.port,
             "unix_socket_directories": "",
             "fsync": "off",
-            "ssl": "on",
+            "ssl": "on" if tls else "off",
             "ssl_cert_file": home / certificates.server.name,
             "ssl_key_file": home / certificates.server_key.name,
         }
