@@ -17,6 +17,17 @@ def event(op: str, before: Row | None = None, after: Row | None = None) -> Row:
     return {"before": before, "after": after, "source": source, "op": op, "ts_ms": 1700000000000}
 
 
+def described(name: str, kind: str, logical: str | None = None, **more: object) -> Row:
+    """Describe a field as Kafka Connect does."""
+    return {"type": kind, "optional": True, "field": name, "name": logical, **more}
+
+
+def with_schema(payload: Row, fields: list[Row]) -> Row:
+    rows = [described(name, "struct", "shop.Value", fields=fields) for name in ("before", "after")]
+    schema = {"type": "struct", "fields": [*rows, described("op", "string")]}
+    return {"schema": schema | {"name": "shop.Envelope"}, "payload": payload}
+
+
 def lines(events: Iterable[object]) -> str:
     return "".join(json.dumps(each) + "\n" for each in events)
 

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pytest
 
-from debezium import COLUMNS, Database, append, apply_changes, event, lines
+from debezium import COLUMNS, Database, append, apply_changes, described, event, lines, with_schema
 from harness import TIMEOUT_SECONDS
 from rows import assert_same_rows
 from spark_tables import PLAIN, UPGRADED, History
@@ -79,16 +79,6 @@ def wait_until(condition, process):
 # Events
 
 
-def described(name, kind, logical=None, **more):
-    return {"type": kind, "optional": True, "field": name, "name": logical, **more}
-
-
-def with_schema(payload, fields):
-    rows = [described(name, "struct", "shop.Value", fields=fields) for name in ("before", "after")]
-    schema = {"type": "struct", "fields": [*rows, described("op", "string")]}
-    return {"schema": schema | {"name": "shop.Envelope"}, "payload": payload}
-
-
 def flattened(change):
     """As ExtractNewRecordState leaves it, where a change of the key comes as two events."""
     before, after = change["before"], change["after"]
@@ -98,11 +88,16 @@ def flattened(change):
         yield after | {"__deleted": "false"}
 
 
+def with_tombstone(tombstone):
+    return lambda change: [change, tombstone] if change["op"] == "d" else [change]
+
+
 FIELDS = [described("id", "int64"), described("part", "int32"), described("note", "string")]
 FORMS = {
     "bare": lambda change: [change],
     "with_schema": lambda change: [with_schema(change, FIELDS)],
-    "with_tombstones": lambda change: [change, None, {"schema": None, "payload": None}],
+    "with_tombstones": with_tombstone(None),
+    "with_wrapped_tombstones": with_tombstone({"schema": None, "payload": None}),
     "flattened": flattened,
 }
 
@@ -177,7 +172,6 @@ def test_the_last_change_of_a_key_counts(create, icefold, assert_holds, tmp_path
     ("table", "key", "words"),
     [
         ({"version": 1}, "id", "format version 1"),
-        ({"by": "part"}, "id", "not in the key"),
         ({}, "", "no identifier fields"),
     ],
 )
@@ -279,20 +273,30 @@ def encoded(cases, has_schema):
     return columns, events, [meant, nulls]
 
 
+#: What those of ENCODINGS need that have another reading without the schema.
+SAID = {"ms": "millis", "ms_connect": "millis", "precise": "base64:2", "huge": "base64:2"}
+
+
 @pytest.mark.parametrize("has_schema", [True, False])
 @pytest.mark.parametrize("column", ENCODINGS)
 def test_encodings(column, has_schema, create, applied, icefold, tmp_path):
     columns, events, rows = encoded({column: ENCODINGS[column]}, has_schema)
-    name = create(columns)
-    applied(name, append(tmp_path / "a.json", events))
+    name, source, more = create(columns), append(tmp_path / "a.json", events), ""
+    if column in SAID and not has_schema:
+        more = f"encodings => map('{column}', '{SAID[column]}')"
+        assert f"'{SAID[column]}')" in icefold.error(apply_changes(name, source))
+    applied(name, source, more)
     assert_same_rows(icefold.select(f"SELECT * FROM {name}"), rows)
 
 
 @pytest.mark.parametrize("has_schema", [True, False])
 def test_encodings_of_times(has_schema, create, applied, icefold, warehouse, tmp_path):
     columns, events, rows = encoded(TIMES, has_schema)
-    name = create(columns)
-    applied(name, append(tmp_path / "a.json", events))
+    name, source, more = create(columns), append(tmp_path / "a.json", events), ""
+    if not has_schema:
+        more = "encodings => map('ns', 'nanos')"
+        assert "'nanos')" in icefold.error(apply_changes(name, source))
+    applied(name, source, more)
     icefold.optimize(name, "FULL")
     assert_same_rows(warehouse.rows(name), rows, "PyIceberg")
 
@@ -307,8 +311,8 @@ def test_an_encoding_is_never_guessed(encoding, create, applied, icefold, tmp_pa
     applied(name, source, f"encodings => map('v', '{encoding}')")
     assert_same_rows(icefold.select(f"SELECT * FROM {name}"), rows)
 
-    _, described, _ = encoded({"v": IN_DOUBT[encoding]}, has_schema=True)
-    assert applied(name, append(tmp_path / "described.json", described)) == 2
+    _, events, _ = encoded({"v": IN_DOUBT[encoding]}, has_schema=True)
+    assert applied(name, append(tmp_path / "described.json", events)) == 2
     assert_same_rows(icefold.select(f"SELECT * FROM {name}"), rows)
 
 

@@ -42,13 +42,14 @@ _TYPES: dict[str, dict[str, object]] = {
 }
 
 # Half as many keys as events. A key's event is a create unless the key has a row, which the
-# event `previous` wrote. One event in ten is a delete.
+# event `previous` wrote. One event in ten is a delete, perhaps of no row. So keys begin at 1: a
+# delete of 0 that finds no row is refused, since Debezium also sends 0 for a value that it lacks.
 _EVENTS = """
     CREATE TABLE events AS
     SELECT n, id, lag(n) OVER by_key AS previous,
         CASE WHEN is_delete THEN 'd'
             WHEN coalesce(lag(is_delete) OVER by_key, true) THEN 'c' ELSE 'u' END AS op
-    FROM (SELECT n, (hash(n) % {keys})::BIGINT AS id, hash(n, 'op') % 10 = 0 AS is_delete
+    FROM (SELECT n, 1 + (hash(n) % {keys})::BIGINT AS id, hash(n, 'op') % 10 = 0 AS is_delete
         FROM range({events}) AS numbers(n))
     WINDOW by_key AS (PARTITION BY id ORDER BY n);
 

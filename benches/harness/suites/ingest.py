@@ -122,8 +122,8 @@ def _check(settings: Settings, source: Source) -> None:
 
 
 def _apply(settings: Settings, source: Source, events: int, record: Record) -> None:
-    # Without the schema, a Base64 decimal such as "1234" could also be digits.
-    encodings = "" if CHANGES[record["workload"]][1] else ", encodings => map('amount', 'base64')"
+    # Without the schema, nothing says that a decimal is Base64, or at which scale.
+    encodings = "" if CHANGES[record["workload"]][1] else ", encodings => map('amount', 'base64:2')"
     call = f"table => '{TABLE}', source => '{source.folder}', key => 'id'{encodings}"
 
     def once() -> Measurement:
