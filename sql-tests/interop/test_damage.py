@@ -258,6 +258,9 @@ def test_every_way_of_writing_gives_crcs_that_java_accepts(content, sql, icefold
 
 def has_checked_frames(file):
     """Avro's snappy always ends in a CRC, and a zstd frame has a flag for its checksum."""
+    if file.codec == "deflate":
+        sums = [zlib.adler32(zlib.decompress(each.frame, wbits=-15)) for each in file.blocks]
+        return sums == [int.from_bytes(each.frame[-4:], "big") for each in file.blocks]
     if file.codec == "zstandard":
         return all(block.frame[4] & 0b100 for block in file.blocks)
     return file.codec == "snappy"

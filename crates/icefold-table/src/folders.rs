@@ -15,8 +15,15 @@ impl Table {
     /// The folder that a property names. One that is relative lies within the table's location.
     pub(crate) fn folder(&self, property: &str) -> Option<String> {
         let folder = self.properties().get(property)?.trim_end_matches('/');
-        let within = || format!("{}/{}", self.metadata().location(), folder.trim_start_matches("./"));
-        Some(if is_relative(folder) { within().trim_end_matches('/').into() } else { folder.into() })
+        if !is_relative(folder) {
+            return Some(folder.into());
+        }
+        // An object store knows nothing of `.` and `..`.
+        let mut parts = Vec::from_iter(self.metadata().location().split('/'));
+        for part in folder.split('/').filter(|part| !["", "."].contains(part)) {
+            if part == ".." && parts.len() > 3 { drop(parts.pop()) } else { parts.push(part) }
+        }
+        Some(parts.join("/"))
     }
 
     /// Every folder that the table writes to.
@@ -44,6 +51,9 @@ impl Table {
                 Invalid,
                 "the table property {property} is '{folder}', which is no URL; write two slashes after {first}"
             ),
+            _ if is_relative(folder) && property == "write.metadata.path" && self.catalog().reads_metadata() => {
+                bail!(Invalid, "the table property {property} is relative, and the catalog's server needs a URL")
+            }
             _ if is_relative(folder) => Ok(()),
             _ => self.check_not_local_by_accident(folder),
         };

@@ -6,6 +6,7 @@ import uuid
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.catalog.sql import SqlCatalog
 
 from harness import files_under, pairs
@@ -150,6 +151,12 @@ def test_a_relative_data_path(path, folder, either):
 def test_a_relative_metadata_path(either):
     lake, icefold = either
     name, path = lake.new_name(), pairs({"write.metadata.path": "meta"})
+    if isinstance(lake.catalog, RestCatalog):
+        # The server writes the metadata file, and cannot make sense of the path.
+        message = icefold.error(f"CREATE TABLE {name} (id bigint) TBLPROPERTIES ({path})")
+        assert "write.metadata.path is relative" in message
+        assert not lake.catalog.table_exists(name)
+        return
 
     icefold.sql(f"CREATE TABLE {name} (id bigint) TBLPROPERTIES ({path});" + FILL.format(name))
 

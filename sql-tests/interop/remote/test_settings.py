@@ -288,7 +288,7 @@ def test_the_drivers_usual_root_certificate(sql, postgres, certificates, jdbc):
         ("?channelBinding=require", {}, "channelBinding"),
         ("?readOnly=true", {}, "readOnly"),
         ("", {"jdbc.sslmode": "verify_full"}, "sslmode"),
-        ("?ssl_mode=verify-full", {}, "ssl_mode"),
+        ("?ssl_mode=verify-full", {}, "did you mean sslmode"),
         ("", {"jdbc.sslmod": "verify-full"}, "sslmod"),
     ],
     ids=str,

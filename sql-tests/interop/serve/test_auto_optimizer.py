@@ -364,7 +364,10 @@ def test_a_failing_table_backs_off_and_spoils_no_other(broken, warehouse, ids):
 
 
 def test_a_misspelt_property_is_reported_and_looking_prolongs_no_wait(icefold, warehouse):
-    icefold.sql(create("db.t", rules(min_smal_files=2)))
+    # Icefold refuses to set it, and another engine does not.
+    icefold.sql(create("db.t", rules()))
+    slip = rules(min_smal_files="2")
+    warehouse.table("db.t").transaction().set_properties(slip).commit_transaction()
     with Server(warehouse.path) as server:
         eventually(lambda: server.get("status")["rounds"], "the first round")
         (listed,) = server.get("tables")["tables"]

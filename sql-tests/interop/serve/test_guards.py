@@ -738,7 +738,8 @@ def test_no_table_adopts_a_folder_to_clean_it(around, server, warehouse, outside
 )
 def test_no_imported_file_is_deleted_outside(sql, server, icefold, warehouse, outside, untouched):
     name = warehouse.new_name()
-    icefold.sql(f"CALL system.migrate('{name}', '{outside}/hive')")
+    asks = "map('icefold.delete-imported-files', 'true')"
+    icefold.sql(f"CALL system.migrate('{name}', '{outside}/hive', {asks})")
     attempt(server, sql.format(name))
 
 
@@ -893,8 +894,9 @@ def test_no_secret_is_kept_or_shown(tmp_path):
         connection.execute(f"ALTER TABLE t SET TBLPROPERTIES ('jdbc.password'='{key}', 'a' = 'b')")
         connection.execute("ALTER TABLE t SET TBLPROPERTIES ('token' = %s)", [key])
         server.sql(f'ALTER TABLE t SET TBLPROPERTIES ("credential" = "it\'s {key}")')
-        server.sql(f"SET spark.hadoop.fs.s3a.secret.key = {key}")
+        server.sql(f"SET spark.authenticate.secret = {key}")
         for sql in (
+            f"SET spark.hadoop.fs.s3a.secret.key = {key}",
             f"ALTER TABLE missing SET TBLPROPERTIES ('token' = '{key}')",
             f"CALL system.migrate('m', '{tmp_path}/none', map('adls.account-key', '{key}'))",
             f"COPY t TO 'x.csv' OPTIONS ('aws.secret_access_key' '{key}')",

@@ -179,6 +179,8 @@ pub enum CommitOutcome {
 #[derive(Debug)]
 pub struct Commit {
     base: Table,
+    /// The version whose properties say where and how the metadata file is written.
+    writer: Table,
     requirements: Vec<TableRequirement>,
     updates: Vec<TableUpdate>,
     pub(crate) files: NewFiles,
@@ -191,12 +193,18 @@ impl Commit {
     pub(crate) fn new(base: &Table, requirements: Vec<TableRequirement>, updates: Vec<TableUpdate>) -> Self {
         Self {
             base: base.clone(),
+            writer: base.clone(),
             requirements,
             updates,
             files: NewFiles::new(base.storage()),
             evicted: Mutex::default(),
             has_written_metadata: false.into(),
         }
+    }
+
+    /// Writes by the properties that the change leaves, so that it can take back one that is wrong.
+    pub(crate) fn written_as(self, next: &Table) -> Self {
+        Self { files: NewFiles::new(next.storage()), writer: next.clone(), ..self }
     }
 
     pub(crate) fn has_written_metadata(&self) -> bool {
@@ -231,10 +239,10 @@ impl Commit {
     pub async fn write_metadata(&self) -> Result<String> {
         self.has_written_metadata.store(true, Ordering::Relaxed);
         let (next, evicted) = self.base.metadata_file().updated(self.base_location(), &self.updates)?;
-        let gzip = self.base.properties().metadata_is_zipped()?;
+        let gzip = self.writer.properties().metadata_is_zipped()?;
         let version = self.base_location().map_or(0, |location| version_of(location).map_or(0, |version| version + 1));
         let name = format!("{version:05}-{}{}.metadata.json", uuid::Uuid::new_v4(), if gzip { ".gz" } else { "" });
-        let location = self.base.metadata_path(&name);
+        let location = self.writer.metadata_path(&name);
         self.files.put(&location, next.to_bytes(gzip)?.into()).await?;
         self.files.sync().await?;
         let is_on = |key, default| Properties(next.metadata.properties()).flag(key, default).unwrap_or(false);

@@ -53,5 +53,5 @@ pub fn open(name: &str, properties: &HashMap<String, String>) -> Result<Arc<dyn 
 pub fn sqlite_file(uri: &str) -> Option<&str> {
     let file = uri.strip_prefix("jdbc:sqlite:").or_else(|| Some(uri.split_once(":///")?.1))?;
     // What follows is settings for the driver.
-    file.split('?').next().filter(|file| !["", ":memory:"].contains(file))
+    file.split('?').next().and_then(crate::storage::local_path).filter(|file| !["", ":memory:"].contains(file))
 }

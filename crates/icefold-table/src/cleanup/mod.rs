@@ -23,7 +23,7 @@ use crate::settings::Work;
 use crate::{Result, Table, bail};
 
 const DELETES_IMPORTED: &str = "icefold.delete-imported-files";
-const CATALOG_FORBIDS: &str = "the catalog sets s3.delete-enabled to false";
+const CATALOG_FORBIDS: &str = "the catalog or table sets s3.delete-enabled to false";
 const HOUR_MS: i64 = 3_600_000;
 const DAY_MS: i64 = 24 * HOUR_MS;
 
@@ -58,13 +58,15 @@ impl Table {
     /// in a way that is not supported.
     pub fn may_delete_files(&self) -> Result<bool> {
         self.storage().check(self.metadata().location(), Work::Delete)?;
-        self.folders().iter().try_fold(true, |so_far, folder| Ok(so_far && self.storage().may_delete(folder)?))
+        let allows = self.properties().flag("s3.delete-enabled", true)?;
+        self.folders().iter().try_fold(allows, |so_far, folder| Ok(so_far && self.storage().may_delete(folder)?))
     }
 
     /// Takes out of `files` those that are not this table's to delete, and returns notes that say so.
     async fn spare_files_of_others<T: Send>(&self, files: &mut Candidates<T>) -> Result<Vec<String>> {
         let mut notes = Vec::new();
-        if !self.properties().flag(DELETES_IMPORTED, false)? {
+        let deletes_imported = self.properties().flag(DELETES_IMPORTED, false)?;
+        if !deletes_imported {
             let outside = files.spare_outside(&self.folders());
             notes.extend(outside.iter().min().map(|first| {
                 format!(
@@ -74,7 +76,10 @@ impl Table {
                 )
             }));
         }
-        for other in neighbours::sharers(self).await? {
+        for other in neighbours::sharers(self, deletes_imported || neighbours::borrows(self)).await? {
+            if files.files.is_empty() {
+                break;
+            }
             let (before, is_twin) = (files.files.len(), other.metadata().uuid() == self.metadata().uuid());
             let mut walk = if is_twin { Walk::default() } else { Walk::allowing_missing() };
             let walked = walk.everything(&other, |location| files.spare(location)).await;

@@ -51,21 +51,22 @@ async fn others(table: &Table, passes_over_failures: bool) -> Result<Vec<(TableN
 }
 
 /// Whether a table says that it holds files which it did not write. Importing leaves a name mapping in every engine.
-fn borrows(table: &Table) -> bool {
+pub(super) fn borrows(table: &Table) -> bool {
     table.properties().get("schema.name-mapping.default").is_some() || table.check_gc_enabled().is_err()
 }
 
 /// The tables of the catalog that may hold this one's files: those that have imported any, and this one under
-/// another name, as registering a metadata file again makes.
-pub(super) async fn sharers(table: &Table) -> Result<Vec<Table>> {
+/// another name, as registering a metadata file again makes. Any table may have written a file that this one
+/// `has_imported`.
+pub(super) async fn sharers(table: &Table, has_imported: bool) -> Result<Vec<Table>> {
     let look = |(name, file): (TableName, String)| {
         let table = table.clone();
         async move {
             let is_near = table.folders().iter().any(|folder| overlap(folder, split(&file).0));
             match Table::load(table.catalog(), table.storage(), &name).await {
-                Ok(other) => {
-                    Ok(other.filter(|other| other.metadata().uuid() == table.metadata().uuid() || borrows(other)))
-                }
+                Ok(other) => Ok(other.filter(|other| {
+                    has_imported || other.metadata().uuid() == table.metadata().uuid() || borrows(other)
+                })),
                 Err(cause) if is_near => Err(doubt(&format!("table {name}"), cause)),
                 Err(_) => Ok(None),
             }

@@ -121,6 +121,11 @@ impl Table {
             None => self.storage().list(&root, &mut consider).await?,
         }
         linked.iter().for_each(|target| strays.spare(target));
+        // Athena's count of earlier metadata files may be more than the log holds. Their names rise with time.
+        if let Some(count) = self.properties().number::<usize>("vacuum_max_metadata_files_to_keep")? {
+            metadata_files.sort_by_cached_key(|file| crate::storage::natural_key(file));
+            metadata_files.iter().rev().take(count.saturating_add(1)).for_each(|file| strays.spare(file));
+        }
 
         let mut walk = Walk::default();
         if options.file_list.is_none() {

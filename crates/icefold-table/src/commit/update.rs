@@ -36,7 +36,7 @@ impl Table {
             return Ok(None);
         }
         let expected = self.preview(&updates)?;
-        let commit = Commit::new(self, self.requirements_of(&updates), updates);
+        let commit = Commit::new(self, self.requirements_of(&updates), updates).written_as(&expected);
         let has_landed = |newer: &Table| {
             let log = newer.metadata().metadata_log().iter().map(|entry| entry.metadata_file.as_str());
             let mut files = log.chain(newer.metadata_location());

@@ -146,8 +146,8 @@ pub(super) const SETTINGS: &[(Scope, Class, &str)] = &[
         write.folder-storage.path write.object-storage.* write.target-file-size-bytes write.delete.mode
         write.delete.isolation-level write.delete.granularity write.delete.target-file-size-bytes
         write.delete.parquet.compression-* write.manifest.compression-codec write.parquet.* parquet.enable.dictionary
-        s3.sse.type s3.sse.key s3.server-side-encryption s3.sse-kms-key-id vacuum_min_snapshots_to_keep
-        vacuum_max_snapshot_age_seconds vacuum_max_metadata_files_to_keep"),
+        s3.sse.type s3.sse.key s3.server-side-encryption s3.sse-kms-key-id s3.delete-enabled
+        vacuum_min_snapshots_to_keep vacuum_max_snapshot_age_seconds vacuum_max_metadata_files_to_keep"),
     // Anything but Parquet in the clear is refused by the writer, with the format's name.
     (Table, Obeyed, "write.format.default write.delete.format.default encryption.key-id"),
     // Tuning, and what is for statements or formats that are refused.

@@ -67,11 +67,14 @@ fn names_in(scopes: &[Scope]) -> impl Iterator<Item = (&'static str, Class)> {
 
 /// The class of the longest name that matches, whatever its case. `None` for a setting that nobody knows.
 pub fn class_of(scope: Scope, key: &str) -> Option<Class> {
-    let matches = |name: &str| match name.strip_suffix('*') {
+    names_in(&[scope]).filter(|known| covers(known.0, key)).max_by_key(|known| known.0.len()).map(|known| known.1)
+}
+
+fn covers(name: &str, key: &str) -> bool {
+    match name.strip_suffix('*') {
         Some(start) => key.get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start)),
         None => name.eq_ignore_ascii_case(key),
-    };
-    names_in(&[scope]).filter(|known| matches(known.0)).max_by_key(|known| known.0.len()).map(|known| known.1)
+    }
 }
 
 /// Fails if this setting stops `work`. The error leaves out the value, which may be a secret.
@@ -107,13 +110,25 @@ pub(crate) fn check_catalog_spelling(key: &str) -> Result<()> {
     if key.starts_with("icefold.") {
         bail!(Invalid, "{key} is no catalog property; those of Icefold's own are set on tables");
     }
-    if is_of_catalogs(key) {
+    check_near_miss(&OF_CATALOGS, "catalog property", key)
+}
+
+/// Refuses an unknown name that is a slip for one of `scopes` that matters.
+pub fn check_near_miss(scopes: &[Scope], kind: &str, key: &str) -> Result<()> {
+    if names_in(scopes).any(|(name, _)| name != "spark.*" && covers(name, key)) {
         return Ok(());
     }
-    let that_matter = names_in(&OF_CATALOGS).filter(|(_, class)| !matches!(class, Class::Harmless));
-    let distances = that_matter.map(|(name, _)| (strsim::damerau_levenshtein(name, key), name));
-    match distances.min().filter(|&(distance, name)| distance <= (name.len() / 7).min(2)) {
-        Some((_, meant)) => bail!(Invalid, "there is no catalog property {key}; did you mean {meant}?"),
+    let distance = |name: &str| {
+        // Of a family of names, only the shared parts are compared.
+        let start = name.trim_end_matches(".*");
+        let parts = if start == name { usize::MAX } else { start.split('.').count() };
+        let own = Vec::from_iter(key.split('.').take(parts)).join(".");
+        strsim::damerau_levenshtein(&start.to_lowercase(), &own.to_lowercase())
+    };
+    let that_matter = names_in(scopes).filter(|(_, class)| !matches!(class, Class::Harmless));
+    let near = that_matter.map(|(name, _)| (distance(name), name));
+    match near.filter(|&(distance, name)| (1..=(name.len() / 7).min(2)).contains(&distance)).min() {
+        Some((_, meant)) => bail!(Invalid, "there is no {kind} {key}; did you mean {meant}?"),
         None => Ok(()),
     }
 }

@@ -124,26 +124,18 @@ impl AttachedCatalog {
 
     /// The properties of a new table, for which the user has `given` some.
     pub(crate) async fn properties_of_new_table(&self, given: Options) -> Result<HashMap<String, String>> {
-        given.iter().try_for_each(|(key, _)| settings::check_table_spelling(key))?;
-        Ok(self.catalog.properties_of_new_table(given.into_iter().collect()).await?)
+        let all = self.catalog.properties_of_new_table(given.into_iter().collect()).await?;
+        all.keys().try_for_each(|key| settings::check_table_spelling(key))?;
+        Ok(all)
     }
 
     /// A location that the user gave for a new table, in the form that is stored.
     pub(crate) async fn chosen_location(&self, name: &TableName, location: &str) -> Result<String> {
         self.storage.check_allowed(location)?;
-        let is_relative = local_path(location).is_some_and(|path| std::path::Path::new(path).is_relative());
         // A server's own choice is not known beforehand, and is seldom on this machine.
-        if is_relative
-            && self
-                .catalog
-                .new_table_location(name)
-                .await
-                .is_ok_and(|usual| usual.is_empty() || local_path(&usual).is_none())
-        {
-            bail!(
-                Invalid,
-                "the location {location} is within this machine's working directory; give a URL or a full path"
-            );
+        let is_remote = |usual: String| usual.is_empty() || local_path(&usual).is_none();
+        if local_path(location) == Some(location) && self.catalog.new_table_location(name).await.is_ok_and(is_remote) {
+            bail!(Invalid, "the location {location} is on this machine; give a URL, which may begin with file://");
         }
         Ok(absolute_location(location)?)
     }

@@ -123,7 +123,8 @@ impl Maintenance {
             (retain.filter(|age| *age > Duration::from_hours(72)).map(ago), dry_run);
         let expired = self.expire_snapshots(expiry).await?;
         if !self.table.may_delete_files().map_err(crate::error::external)? {
-            self.extension().notice("orphans were not looked for, since the catalog sets s3.delete-enabled to false");
+            self.extension()
+                .notice("orphans were not looked for, since the catalog or table sets s3.delete-enabled to false");
             return Ok(VacuumResult { expired, ..VacuumResult::default() });
         }
         let (orphan_files, orphan_bytes_count) = self.orphans(orphans).await?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
+use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{CreateExternalTable, Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
@@ -131,12 +132,14 @@ pub(super) async fn open(
             let schema = form(state, Strings::Offsets).schema(&files.fields())?;
             Ok(Arc::new(lazy_table(schema.clone(), move || files.read(schema.clone(), threads).err_into().boxed())?))
         }
-        Format::Parquet => {
-            let (storage, form) = (storage(state)?, form(state, Strings::Views));
-            let (table, tasks) = Folder::survey(&storage, &path, &[], 16).await?.into_scan(&storage)?;
-            Ok(Arc::new(ParquetFiles { schema: form.schema(table.fields())?, table, tasks, form }))
-        }
+        Format::Parquet => open_parquet(state, &path).await,
     }
+}
+
+async fn open_parquet(state: &SessionState, path: &str) -> Result<Arc<dyn TableProvider>> {
+    let (storage, form) = (storage(state)?, form(state, Strings::Views));
+    let (table, tasks) = Folder::survey(&storage, path, &[], 16).await?.into_scan(&storage)?;
+    Ok(Arc::new(ParquetFiles { schema: form.schema(table.fields())?, table, tasks, form }))
 }
 
 async fn open_csv(state: &SessionState, path: &str, options: csv::Options) -> Result<Arc<dyn TableProvider>> {
@@ -172,7 +175,13 @@ async fn external_parquet(
     for option in ["format.pruning", "format.enable_page_index"] {
         statement.options.entry(option.into()).or_insert_with(|| "false".into());
     }
-    Ok(factory.create(&state, &statement).await?)
+    match factory.create(&state, &statement).await {
+        // Ours puts up with the slips in a footer that other readers do.
+        Err(cause) if matches!(cause.find_root(), DataFusionError::ParquetError(_)) => {
+            open_parquet(&state, &statement.location).await
+        }
+        created => Ok(created?),
+    }
 }
 
 /// Our reader, unless the statement asks for what only DataFusion's can do.

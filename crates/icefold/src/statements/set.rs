@@ -42,6 +42,7 @@ pub(crate) async fn spark(ctx: &SessionContext, key: &str, value: &str) -> Resul
         return Ok(());
     }
     settings::check_one(settings::Scope::Spark, Work::Any, key, value)?;
+    settings::check_near_miss(&[settings::Scope::Spark], "setting", key)?;
     Extension::of(ctx).notice(&format!("{key} is a setting of Spark's, and is ignored"));
     Ok(())
 }

@@ -37,7 +37,9 @@ pub(super) fn parse(uri: &str, config: &Config) -> Result<PgConnectOptions> {
     let mut given = Parameters::new();
     for (key, value) in others.into_iter().chain(url.query_pairs()).chain(login).chain(own_login) {
         settings::check_one(Scope::Postgres, Work::Any, &key, &value)?;
-        given.insert(key.to_lowercase().replace("ssl-ca", "sslrootcert").replace('-', ""), value.into_owned());
+        let name = key.to_lowercase().replace("ssl-ca", "sslrootcert").replace('-', "");
+        settings::check_near_miss(&[Scope::Postgres], "connection parameter", &name)?;
+        given.insert(name, value.into_owned());
     }
 
     let mode = tls_mode(&mut given, is_jdbc)?;

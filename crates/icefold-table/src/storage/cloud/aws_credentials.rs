@@ -42,8 +42,12 @@ fn key(config: &Config, service: &str) -> Option<AwsCredential> {
     })
 }
 
-/// Fails on half a key.
+/// Fails on half a key, or half a role.
 pub(crate) fn check_keys(config: &Config, service: &str) -> crate::Result<()> {
+    let has_role = of_role(config, service, "role-arn", "arn").is_some();
+    if service == "s3" && !has_role && !config.under("client.assume-role.").is_empty() {
+        bail!(Invalid, "the catalog properties client.assume-role.* need client.assume-role.arn");
+    }
     [service, "client"].into_iter().try_for_each(|scope| {
         config.check_together(&[&format!("{scope}.access-key-id"), &format!("{scope}.secret-access-key")])
     })
@@ -110,9 +114,6 @@ impl Chain {
                     let signer = Signer::new(context.clone(), chain, RequestSigner::new("sts", region));
                     let assumed = AssumeRoleCredentialProvider::new(role.into(), signer).with_region(region.into());
                     Box::new(with_session(assumed.with_regional_sts_endpoint(), config, service)?)
-                }
-                None if service == "s3" && !config.under("client.assume-role.").is_empty() => {
-                    bail!(Invalid, "the catalog properties client.assume-role.* need client.assume-role.arn")
                 }
                 None => Box::new(chain),
             };

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use object_store::aws::AmazonS3Builder;
 
 use crate::config::Config;
@@ -40,7 +42,7 @@ pub(super) fn check_of_table(own: &Config) -> Result<()> {
              give both to the catalog"
         );
     }
-    Ok(())
+    Encryption::of(own).map(drop)
 }
 
 impl<'a> Encryption<'a> {
@@ -56,6 +58,7 @@ impl<'a> Encryption<'a> {
             }
             (Some("kms" | "aws:kms"), key) => Self::Kms(key),
             (Some("dsse-kms" | "aws:kms:dsse"), key) => Self::DualKms(key),
+            (Some("custom"), Some(key)) if BASE64.decode(key).is_err() => bail!(Invalid, "s3.sse.key must be Base64"),
             (Some("custom"), Some(key)) => Self::CustomersKey(key),
             _ => bail!(Unsupported, "s3.sse.type must be none, s3, kms or dsse-kms, or else custom with an s3.sse.key"),
         })

@@ -168,7 +168,9 @@ impl Stores {
 
     /// The properties that hold at `location`.
     pub(super) fn config_at(&self, location: &str) -> Config {
-        self.grant.with_layer_at(&self.encryption, location)
+        // Encryption that is refused stops writes, and must not stop reads.
+        let usable = Some(&self.encryption).filter(|own| encryption::check_of_table(own).is_ok());
+        self.grant.with_layer_at(usable.unwrap_or(&Config::default()), location)
     }
 
     /// Fails if `root` has no store, or a property of it stops `work`.
