@@ -21,7 +21,7 @@ impl Table {
         // An object store knows nothing of `.` and `..`.
         let mut parts = Vec::from_iter(self.metadata().location().split('/'));
         for part in folder.split('/').filter(|part| !["", "."].contains(part)) {
-            if part == ".." && parts.len() > 3 { drop(parts.pop()) } else { parts.push(part) }
+            if part == ".." && parts.len() > 3 { parts.truncate(parts.len() - 1) } else { parts.push(part) }
         }
         Some(parts.join("/"))
     }

@@ -72,6 +72,12 @@ impl<'a> Origin<'a> {
     }
 }
 
+/// Whether a line is a tombstone, by its looks alone.
+pub(super) fn is_tombstone(line: &[u8]) -> bool {
+    let dense = Vec::from_iter(line.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(64));
+    [&b"null"[..], br#"{"schema":null,"payload":null}"#].contains(&&dense[..])
+}
+
 fn message<'a>(line: u64, text: &'a str, target: &Target) -> Result<Message<'a>, String> {
     if text == "null" {
         return Ok(Message::Tombstone);
@@ -176,7 +182,10 @@ impl<'a> Event<'a> {
     fn reasons_to_look(&self, key: &Object, is_new: bool, (row, target): (&Described, &Target)) -> Vec<Reason> {
         let mut reasons = Vec::new();
         let checks_keys = !target.accepted.has(Doubt::UnmatchedKeys);
-        if !is_new && checks_keys && !self.origin.is("mysql") {
+        // A replica identity has a column, so the only one with a value is it.
+        let values = self.before.iter().flat_map(|row| &row.0).filter(|own| own.1.get() != "null");
+        let is_identity = key.0.len() == 1 && values.map(|own| &own.0).eq(key.0.iter().map(|own| &own.0));
+        if !is_new && checks_keys && !is_identity && !self.origin.is("mysql") {
             let is_stand_in =
                 |name: &str, json: &str| json == "null" || stand_ins::is_blank(json) || row.is_default(name, json);
             let blank = key.0.iter().find(|(name, value)| is_stand_in(name, value.get()));
@@ -187,8 +196,7 @@ impl<'a> Event<'a> {
         if let Some(after) = self.after.as_ref().filter(|_| is_blind) {
             reasons.extend(target.moving_key.clone().filter(|_| checks_keys).map(Reason::MovedKey));
             let fields = target.fields.iter().enumerate().filter(|_| !target.accepted.has(Doubt::Nulls));
-            let nulls =
-                fields.filter(|(_, field)| stand_ins::arrives_as_null(&field.field_type) && after.has(&field.name));
+            let nulls = fields.filter(|(_, field)| stand_ins::arrives_as_null(field, row) && after.has(&field.name));
             reasons.extend(nulls.filter(|own| value_of(after, &own.1.name).is_none()).map(|own| Reason::Null(own.0)));
         }
         reasons

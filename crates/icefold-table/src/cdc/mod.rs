@@ -8,6 +8,7 @@ mod schema;
 mod stand_ins;
 mod suspects;
 
+use std::io::BufRead;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
@@ -41,7 +42,7 @@ pub struct Target {
     pub encodings: Vec<(String, Encoding)>,
     /// What stands for a value that the connector does not have.
     pub placeholders: Placeholders,
-    /// A partition column in a key of several, which may be there only because the table is partitioned by it.
+    /// The partition columns in a key of several, which may be there only because the table is partitioned by them.
     pub moving_key: Option<String>,
     /// What the user says is as it should be.
     pub accepted: Accepted,
@@ -121,14 +122,15 @@ pub fn read(
     (batch_lines, threads): (usize, usize),
 ) -> Result<BoxStream<'static, Result<Chunk>>> {
     let (accepted, position) = (target.accepted.clone(), resumed.position.clone());
-    let elsewhere = resumed.applied_elsewhere(&inputs);
+    let elsewhere = resumed.applied_elsewhere();
     let waiting = position.waiting(inputs, &accepted)?;
     let lines = streamed(storage, move |downloads, emit| {
         let mut left = batch_lines;
+        // Before the first batch, which may be of a file that is too old to be known.
+        for (input, _) in waiting.iter().filter(|own| own.1.is_none() && !accepted.has(Doubt::RepeatedFiles)) {
+            elsewhere.check(input, || text::open(downloads, input, None))?;
+        }
         for (input, earlier) in waiting {
-            if earlier.is_none() && !accepted.has(Doubt::RepeatedFiles) {
-                elsewhere.check(&input, || text::open(downloads, &input, None))?;
-            }
             let mut text = text::open(downloads, &input, None)?;
             let mut mark = Mark::resume(&input, earlier, &mut text)?;
             loop {
@@ -139,6 +141,9 @@ pub fn read(
                 }
                 mark.pass(lines.as_ref().map_or(&[], |lines| &lines.bytes), &input, &mut text)?;
                 left = left.saturating_sub((mark.line - before) as usize);
+                // Tombstones alone make no commit, and would leave their file unfinished in the position.
+                let next = text.fill_buf().ok().and_then(|held| held.split(|&byte| byte == b'\n').next());
+                left = left.max(next.is_some_and(debezium::is_tombstone).into());
                 if !emit((input.clone(), lines, mark.clone(), left == 0)) {
                     return Ok(());
                 }

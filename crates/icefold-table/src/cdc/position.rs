@@ -1,6 +1,6 @@
 //! How far the files of a source have been applied. It is stored in users' tables, as JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufRead;
 
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,9 @@ pub struct Position {
     pub(super) files: BTreeMap<String, Mark>,
     /// The rest, which were applied whole.
     earlier: Option<Earlier>,
+    /// The same for each of Kafka's partitions.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    lanes: BTreeMap<u32, Earlier>,
     /// The source's table that the events are of, once one has said.
     table: Option<String>,
     /// How many deletes have had no tombstone yet. A position that does not say may have stopped between the two.
@@ -138,26 +141,49 @@ impl Position {
 
     /// What to store. Files that are not among `present` are forgotten once there are too many.
     pub fn stored(&mut self, present: &[Input]) -> Result<String> {
-        let mut complete = Vec::from_iter(self.files.iter().filter(|own| own.1.is_complete()).map(|own| own.0.clone()));
-        complete.sort_by_cached_key(|name| natural_key(name));
-        let mut last = self.earlier.take().map(|earlier| earlier.last);
+        // A run has come this far only if it may do without the rest of a file that is gone.
+        for (_, mark) in self.files.iter_mut().filter(|own| own.1.whole.is_none() && is_gone(own.0, present)) {
+            mark.whole = Some((0, 0));
+        }
+        let names = self.files.keys().chain(present.iter().map(|input| &input.name));
+        let lanes = BTreeSet::from_iter(names.map(|name| lane_of(name)).chain(self.lanes.keys().copied().map(Some)));
+        // An object store's times are by its own clock.
+        let newest = present.iter().map(|input| input.modified_ms).max();
+        let seen_ms = newest.max(local_path(&self.source).map(|_| self.listed_ms));
+        let mut all = BTreeMap::new();
+        for &lane in &lanes {
+            let own = Vec::from_iter(present.iter().filter(|input| lane_of(&input.name) == lane).cloned());
+            let last = self.forget_oldest(lane, &own, (MAX_NAMED / lanes.len()).max(2));
+            all.extend(last.map(|last| (lane, Earlier { seen_ms, ..Earlier::among(&own, last) })));
+        }
+        self.earlier = all.remove(&None);
+        self.lanes = all.into_iter().filter_map(|(lane, earlier)| Some((lane?, earlier))).collect();
+        serde_json::to_string(self).map_err(|cause| error!(Internal, "{cause}"))
+    }
+
+    /// Leaves `kept` files of a lane, which has those `present`, known by name. Returns the last name before them.
+    fn forget_oldest(&mut self, lane: Option<u32>, present: &[Input], kept: usize) -> Option<String> {
+        let mut named = Vec::from_iter(self.files.keys().filter(|name| lane_of(name) == lane).cloned());
+        let surplus = named.len().saturating_sub(kept);
+        named.retain(|name| self.files[name].is_complete());
+        named.sort_by_cached_key(|name| natural_key(name));
+        let mut last = match lane.and_then(|lane| self.lanes.get(&lane)) {
+            Some(own) => Some(own.last.clone()),
+            None => self.earlier.as_ref().and_then(|all| all.last_of(lane, present)),
+        };
         // A file that is still to be read must not come to count as applied.
         let is_waiting = |input: &&Input| match self.files.get(&input.name) {
             Some(mark) => mark.whole != Some((input.size, input.modified_ms)),
             None => last.as_ref().is_none_or(|last| natural_key(&input.name) > natural_key(last)),
         };
         let first_waiting = present.iter().find(is_waiting).map(|input| natural_key(&input.name));
-        for name in complete.into_iter().take(self.files.len().saturating_sub(MAX_NAMED)) {
+        for name in named.into_iter().take(surplus) {
             if first_waiting.as_ref().is_none_or(|waiting| natural_key(&name) < *waiting) {
                 self.files.remove(&name);
                 last = Some(name);
             }
         }
-        // An object store's times are by its own clock.
-        let newest = present.iter().map(|input| input.modified_ms).max();
-        let seen_ms = newest.max(local_path(&self.source).map(|_| self.listed_ms));
-        self.earlier = last.map(|last| Earlier { seen_ms, ..Earlier::among(present, last) });
-        serde_json::to_string(self).map_err(|cause| error!(Internal, "{cause}"))
+        last
     }
 
     pub(super) fn advance(&mut self, mark: Mark) {
@@ -205,16 +231,19 @@ impl Position {
 
     /// The files that may have something new, each with how far it has been applied.
     pub(super) fn waiting(&self, mut inputs: Vec<Input>, accepted: &Accepted) -> Result<Vec<(Input, Option<Mark>)>> {
-        let is_gone = |name: &String| inputs.iter().all(|input| input.name != *name);
-        if let Some((name, mark)) = self.files.iter().find(|(name, mark)| !mark.is_complete() && is_gone(name))
+        if let Some((name, mark)) = self.files.iter().find(|(name, mark)| !mark.is_complete() && is_gone(name, &inputs))
             && !accepted.has(Doubt::LateFiles)
         {
             let (line, way_out) = (mark.line, Doubt::LateFiles.way_out());
             bail!(Invalid, "{name} is gone, and was applied only up to line {line}; put it back, or {way_out}");
         }
-        if let Some(earlier) = &self.earlier {
-            let now = Earlier::among(&inputs, earlier.last.clone());
-            let known = Vec::from_iter(inputs.drain(..now.files as usize));
+        for earlier in self.earlier.iter().chain(self.lanes.values()) {
+            // Without `lanes`, a position has all partitions in one row.
+            let (lane, last) = (lane_of(&earlier.last), natural_key(&earlier.last));
+            let is_own = |name: &str| lane_of(name) == lane || (lane.is_some() && self.lanes.is_empty());
+            let known = inputs.extract_if(.., |input| is_own(&input.name) && natural_key(&input.name) <= last);
+            let known = Vec::from_iter(known);
+            let now = Earlier::among(&known, earlier.last.clone());
             let has_more = now.files > earlier.files || now.bytes > earlier.bytes;
             let is_same = (now.files, now.bytes) == (earlier.files, earlier.bytes)
                 && earlier.crc.is_none_or(|crc| now.crc == Some(crc));
@@ -241,7 +270,23 @@ impl Position {
     }
 }
 
+fn is_gone(name: &str, present: &[Input]) -> bool {
+    present.iter().all(|input| input.name != name)
+}
+
 impl Earlier {
+    /// The last name that it covers in a lane, which has those `present`.
+    fn last_of(&self, lane: Option<u32>, present: &[Input]) -> Option<String> {
+        match lane_of(&self.last) {
+            own if own == lane => Some(self.last.clone()),
+            None => None,
+            Some(_) => {
+                let last = natural_key(&self.last);
+                present.iter().rfind(|input| natural_key(&input.name) <= last).map(|input| input.name.clone())
+            }
+        }
+    }
+
     /// Those of `inputs`, which are in order, up to the name `last`.
     fn among(inputs: &[Input], last: String) -> Self {
         let key = natural_key(&last);

@@ -1,9 +1,9 @@
 //! Where a run begins, and how it knows files that were applied under another name or path.
 
-use std::collections::HashSet;
+use std::io::BufRead;
 
 use super::position::Mark;
-use super::{Accepted, Doubt, Position};
+use super::{Accepted, Doubt, Position, debezium};
 use crate::commit::Proof;
 use crate::storage::Input;
 use crate::text::Text;
@@ -19,7 +19,7 @@ pub struct Resumed {
     others: Vec<Position>,
 }
 
-/// Files that were applied, and are not where this source's position has them.
+/// Files that were applied, and that a file of another name or path must not repeat.
 pub(super) struct AppliedElsewhere(Vec<Applied>);
 
 struct Applied {
@@ -62,11 +62,10 @@ impl Resumed {
         Ok(Self { position, stored, others })
     }
 
-    pub(super) fn applied_elsewhere(&self, present: &[Input]) -> AppliedElsewhere {
-        let present: HashSet<&str> = present.iter().map(|input| input.name.as_str()).collect();
-        let gone = self.position.files.iter().filter(|own| !present.contains(own.0.as_str())).map(|own| (None, own));
+    pub(super) fn applied_elsewhere(&self) -> AppliedElsewhere {
+        let here = self.position.files.iter().map(|own| (None, own));
         let of_others = self.others.iter().flat_map(|other| other.files.iter().map(|own| (Some(&other.source), own)));
-        let applied = gone.chain(of_others).filter(|(_, (_, mark))| mark.offset > 0);
+        let applied = here.chain(of_others).filter(|(_, (_, mark))| mark.offset > 0);
         let owned = |(source, (name, mark)): (Option<&String>, (&String, &Mark))| Applied {
             source: source.cloned(),
             name: name.clone(),
@@ -84,7 +83,9 @@ impl AppliedElsewhere {
                 || applied.name.rsplit('/').next() == input.name.rsplit('/').next()
         };
         for Applied { source, name, mark } in self.0.iter().filter(is_alike) {
-            if mark.is_start_of(input, &mut open()?)? {
+            // One tombstone looks like any other.
+            let says_more = |line: std::io::Result<Vec<u8>>| line.is_ok_and(|line| !debezium::is_tombstone(&line));
+            if mark.is_start_of(input, &mut open()?)? && open()?.split(b'\n').any(says_more) {
                 let advice = match source {
                     Some(source) => format!("to go on from there, give moved_from => '{source}'"),
                     None => "give it its name back, or delete it".into(),

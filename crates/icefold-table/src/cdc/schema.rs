@@ -35,8 +35,21 @@ impl Described {
 
     /// Whether `json` is the default of the source's column, which a delete has in place of its value.
     pub(super) fn is_default(&self, column: &str, json: &str) -> bool {
-        let mut own = self.fields.iter().flatten().filter(|own| own.field.as_deref() == Some(column));
-        own.any(|own| own.default.as_ref().is_some_and(|default| parse::<Json>(json).is_ok_and(|own| own == *default)))
+        let default = self.column(column).and_then(|own| own.default.as_ref());
+        default.is_some_and(|default| parse::<Json>(json).is_ok_and(|own| own == *default))
+    }
+
+    pub(super) fn is_text(&self, column: &str) -> bool {
+        self.column(column).is_some_and(|own| own.kind.as_deref() == Some("string"))
+    }
+
+    /// Whether the column is an array of an enum.
+    pub(super) fn has_enums(&self, column: &str) -> bool {
+        self.column(column).and_then(|own| own.items.as_ref()?.name.as_deref()) == Some("io.debezium.data.Enum")
+    }
+
+    fn column(&self, name: &str) -> Option<&Self> {
+        self.fields.iter().flatten().find(|own| own.field.as_deref() == Some(name))
     }
 
     /// For the columns of `target`, as rows of this description have them.

@@ -2,10 +2,11 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD as BASE64, URL_SAFE};
-use iceberg::spec::{PrimitiveType, Type};
+use iceberg::spec::{NestedField, PrimitiveType, Type};
 use md5::{Digest, Md5};
 use serde_json::{Value as Json, json};
 
+use super::schema::Described;
 use crate::text::json::scalar::{self, Encoding};
 use crate::{Result, Value, bail};
 
@@ -53,9 +54,11 @@ impl Placeholders {
 }
 
 /// Whether the placeholder fits no value of this type, so that the connector sends a null instead.
-pub(super) fn arrives_as_null(kind: &Type) -> bool {
+pub(super) fn arrives_as_null(field: &NestedField, row: &Described) -> bool {
     use PrimitiveType::*;
-    match kind {
+    match &*field.field_type {
+        Type::List(_) if row.has_enums(&field.name) => true,
+        Type::Primitive(Binary) => row.is_text(&field.name),
         Type::List(list) => {
             !matches!(*list.element_field.field_type, Type::Primitive(String | Long | Uuid | Date | Binary))
         }
@@ -69,7 +72,8 @@ pub(super) fn arrives_as_null(kind: &Type) -> bool {
 pub(super) fn is_blank(json: &str) -> bool {
     let text = json.trim_matches('"');
     let is_epoch = text.starts_with("1970-01-01") || text.starts_with("00:00:00");
-    ["", "0", "0.0", "false", "AA=="].contains(&text)
+    ["", "false", "AA=="].contains(&text)
+        || text.parse() == Ok(0.0)
         || (is_epoch && !text.trim_start_matches("1970-01-01").contains(|c: char| ('1'..='9').contains(&c)))
         || (json.starts_with('{') && json.contains("\"AA==\""))
 }

@@ -53,7 +53,8 @@ impl Bookmark {
     /// What every key begins with.
     pub const PREFIX: &str = "icefold.changes.";
 
-    pub(super) fn check(&self, table: &Table) -> Result<()> {
+    /// Fails with a conflict unless `table` still says what it said before.
+    pub fn check(&self, table: &Table) -> Result<()> {
         if table.bookmark(&self.key)? != self.before.as_deref() {
             bail!(
                 Conflict,
@@ -173,7 +174,11 @@ impl Table {
             let Ok(earlier) = earlier else { continue };
             // The older file goes first, since it may still have a parent that an expiry took away.
             snapshots.extend(earlier.metadata().snapshots().map(|own| (own.snapshot_id(), own.clone())));
-            while let Some(parent) = snapshots.get(&reached).and_then(|own| snapshots.get(&own.parent_snapshot_id()?)) {
+            while let Some(parent_id) = snapshots.get(&reached).and_then(|own| own.parent_snapshot_id()) {
+                if self.properties().get(&witness_key(key)) == Some(&format!("{sequence_number} {parent_id}")) {
+                    return Ok(Proof::Holds);
+                }
+                let Some(parent) = snapshots.get(&parent_id) else { break };
                 match parent.sequence_number() {
                     number if number == sequence_number => return Ok(Proof::Holds),
                     number if number < sequence_number => return Ok(Proof::Undone),

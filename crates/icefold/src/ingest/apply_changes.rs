@@ -90,6 +90,11 @@ pub(crate) async fn apply_changes(state: SessionState, name: &Name, source: Chan
             let has_room = batch.bytes() < resources.memory_limit() / 6 && memory.try_resize(2 * batch.bytes());
             if is_last || is_full || !has_room {
                 let checked = unless_cancelled(&cancel, batch.check(&applier.target, &applier.table, &resources)).await;
+                if checked.is_err() {
+                    // Rows that another run has deleted since are no fault of the stream's.
+                    let expected = Bookmark { key: key.clone(), before: stored.clone(), after: String::new() };
+                    expected.check(&applier.table.refresh().await?)?;
+                }
                 checked.map_err(|cause| applier.with_progress(cause))?;
                 let outcome = std::mem::take(&mut batch).settle()?;
                 if outcome.changes > 0 {
@@ -138,9 +143,10 @@ fn target(table: &Table, source: &ChangeSource) -> Result<Target> {
         Ok((field.name.clone(), known))
     };
     let spec = table.spec(table.metadata().default_partition_spec_id())?;
-    let moving = spec.fields.iter().find(|field| ids.len() > 1 && ids.contains(&field.source_id));
+    let moving = spec.fields.iter().filter(|field| ids.len() > 1 && ids.contains(&field.source_id));
+    let moving = Vec::from_iter(moving.filter_map(|field| schema.name_by_field_id(field.source_id)));
     Ok(Target {
-        moving_key: moving.and_then(|field| schema.name_by_field_id(field.source_id)).map(String::from),
+        moving_key: (!moving.is_empty()).then(|| moving.join(" or ")),
         placeholders: source.placeholders.clone(),
         accepted: source.accepted.clone(),
         fields: fields.to_vec(),

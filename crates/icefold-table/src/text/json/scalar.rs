@@ -145,15 +145,13 @@ pub(crate) fn decode(
 
 /// Whether `text` is a double that a float would round, or a whole number that either would.
 fn is_rounded(text: &str, read: f64, kind: &PrimitiveType) -> bool {
-    /// No float needs more to be told from its neighbours.
-    const DIGITS_OF_A_FLOAT: usize = 9;
     if let Ok(whole) = text.parse::<i64>() {
         return read as i128 != i128::from(whole);
     }
     let digits = text.split(['e', 'E']).next().unwrap_or(text).replace(['-', '.'], "");
-    *kind == PrimitiveType::Float
-        && digits.trim_matches('0').len() > DIGITS_OF_A_FLOAT
-        && text.parse::<f64>().is_ok_and(|exact| exact != read)
+    // A float's own text is that float, to as many digits as the text has.
+    let shown = format!("{read:.*e}", digits.trim_matches('0').len().saturating_sub(1));
+    *kind == PrimitiveType::Float && shown.parse::<f64>() != text.parse()
 }
 
 fn bytes(text: &str, encoding: Option<Encoding>) -> Result<Option<Vec<u8>>, String> {
