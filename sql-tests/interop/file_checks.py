@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Iterator
 from typing import Any
 from uuid import UUID
@@ -57,6 +58,22 @@ def order(value: Any) -> Any:
     return (value, math.copysign(1, value)) if isinstance(value, float) else as_bytes(value)
 
 
+def check_uuid_bounds(values: list[bytes], lower: bytes | None, upper: bytes | None) -> None:
+    """Java compares a UUID's halves as signed numbers, and bounds must hold in its order too."""
+    first, last = (struct.unpack(">Q", own[:8])[0] for own in (min(values), max(values)))
+    if lower is None or upper is None:
+        assert (lower, upper) == (None, None)
+        # No bounds can hold across the sign, or be moved outwards from the end of one side.
+        assert first >> 63 != last >> 63 or first % 2**63 == 0 or (last + 1) % 2**63 == 0
+        return
+    for value in values:
+        assert lower <= value <= upper
+        assert struct.unpack(">qq", lower) <= struct.unpack(">qq", value)
+        assert struct.unpack(">qq", value) <= struct.unpack(">qq", upper)
+    assert first - struct.unpack(">Q", lower[:8])[0] <= 1
+    assert struct.unpack(">Q", upper[:8])[0] - last <= 1
+
+
 def check_column(file: DataFile, field: NestedField, values: list[Any], in_struct: bool) -> None:
     id, kind = field.field_id, field.field_type
     assert isinstance(kind, PrimitiveType)
@@ -73,9 +90,8 @@ def check_column(file: DataFile, field: NestedField, values: list[Any], in_struc
         return
 
     least, greatest = min(values, key=order), max(values, key=order)
-    if isinstance(kind, UUIDType) and least[0] >> 7 != greatest[0] >> 7:
-        # Java compares UUIDs as signed, and would wrongly skip a file with such bounds.
-        assert (lower, upper) == (None, None), field
+    if isinstance(kind, UUIDType):
+        check_uuid_bounds([as_bytes(value) for value in values], lower, upper)
         return
     if in_struct and isinstance(kind, FloatType | DoubleType):
         # These come from Parquet's statistics, where a bound of zero covers both zeros.

@@ -46,7 +46,7 @@ def test_migrate_and_apply_changes(rest, rest_conf, minio, connect, spark):
         return lines(own | {at: named(own[at]) for at in ("before", "after")} for own in events)
 
     def applied():
-        [result] = icefold.sql(apply_changes(name, changes, "batch_size => 20", "id, part"))
+        [result] = icefold.sql(apply_changes(name, changes, "batch_size => 20"))
         return result["applied_changes_count"]
 
     first = more_changes()

@@ -320,7 +320,7 @@ def assert_expires_and_deletes_nothing(lake, icefold, store):
     assert listed == [{"orphan_file_location": orphan}]
 
     notices = icefold.notices(f"OPTIMIZE {name} FULL; VACUUM {name} RETAIN 0 HOURS")
-    assert f"files stay, since the catalog sets {DELETE_ENABLED}" in notices
+    assert f"files stay, since the catalog or table sets {DELETE_ENABLED}" in notices
     assert "orphans were not looked for" in notices
     assert lake.operations(name) == ["replace"]
 

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import shutil
 import socket
 import ssl
 from contextlib import ExitStack, closing
@@ -736,11 +737,13 @@ def test_no_table_adopts_a_folder_to_clean_it(around, server, warehouse, outside
         "DROP TABLE {0} PURGE",
     ],
 )
-def test_no_imported_file_is_deleted_outside(sql, server, icefold, warehouse, outside, untouched):
-    name = warehouse.new_name()
-    asks = "map('icefold.delete-imported-files', 'true')"
-    icefold.sql(f"CALL system.migrate('{name}', '{outside}/hive', {asks})")
+def test_no_imported_file_is_deleted_outside(sql, server, icefold, warehouse, outside, tmp_path):
+    """The folder is this table's alone, so that nothing but the fence keeps its files."""
+    name, folder = warehouse.new_name(), shutil.copytree(outside / "hive", tmp_path / "hive")
+    before, asks = files_under(folder), "map('icefold.delete-imported-files', 'true')"
+    icefold.sql(f"CALL system.migrate('{name}', '{folder}', {asks})")
     attempt(server, sql.format(name))
+    assert files_under(folder) == before
 
 
 def test_a_table_outside_is_not_purged(server, warehouse, untouched):
@@ -902,9 +905,10 @@ def test_no_secret_is_kept_or_shown(tmp_path):
             f"COPY t TO 'x.csv' OPTIONS ('aws.secret_access_key' '{key}')",
             f"ALTER TABLE t SET TBLPROPERTIES ('token' = '{key}'",
             f"ALTER TABLE t SET TBLPROPERTIES ('token' = '{key}",
+            rf"ALTER TABLE missing SET TBLPROPERTIES ('a' = 'it\'s', 'token' = '{key}\'')",
         ):
             assert server.request("POST", "/api/v1/sql", {"sql": sql}).status >= 400
-        eventually(lambda: len(server.get("queries")["queries"]) == 10, "the history")
+        eventually(lambda: len(server.get("queries")["queries"]) == 12, "the history")
         shown += [server.get("queries"), server.get("table", name="t"), server.metrics()]
         shown += [server.sql("SELECT * FROM icefold_queries()"), server.sql("SHOW TBLPROPERTIES t")]
     assert "'a' = 'b'" in str([query["sql"] for query in shown[0]["queries"]])
