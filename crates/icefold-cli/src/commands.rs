@@ -1,6 +1,7 @@
 //! Backslash commands.
 
 use clap::ValueEnum;
+use icefold_table::say;
 
 use crate::failure::Failure;
 use crate::flags::Input;
@@ -31,7 +32,7 @@ pub async fn run(runner: &mut Runner, command: &str) -> Result<Flow, Failure> {
         command.split_once(char::is_whitespace).map_or((command, ""), |(name, rest)| (name, rest.trim()));
     match (name, argument) {
         ("q" | "quit", _) => return Ok(Flow::Quit),
-        ("?" | "h" | "help", _) => eprintln!("{HELP}"),
+        ("?" | "h" | "help", _) => say!("{HELP}"),
         ("d" | "dt", "") => runner.statement("SHOW TABLES").await?,
         ("d", table) => runner.statement(&format!("DESCRIBE {table}")).await?,
         ("dn", "") => runner.statement("SHOW NAMESPACES").await?,
@@ -42,7 +43,7 @@ pub async fn run(runner: &mut Runner, command: &str) -> Result<Flow, Failure> {
         }
         ("timing", "" | "on" | "off") => {
             runner.shows_timing = if argument.is_empty() { !runner.shows_timing } else { argument == "on" };
-            eprintln!("Timing is {}.", if runner.shows_timing { "on" } else { "off" });
+            say!("Timing is {}.", if runner.shows_timing { "on" } else { "off" });
         }
         ("i", _) if runner.depth == MAX_INCLUDE_DEPTH => {
             return Err(Failure::new(format!("scripts may include others {MAX_INCLUDE_DEPTH} deep at most")));

@@ -92,8 +92,10 @@ impl rustyline::completion::Completer for Assistant {
 
 impl Validator for Assistant {
     fn validate(&self, context: &mut ValidationContext<'_>) -> rustyline::Result<ValidationResult> {
-        let is_ended =
-            is_farewell(context.input()) || script::split(context.input()).last().is_none_or(|piece| piece.is_ended);
+        let is_ended = is_farewell(context.input())
+            || script::split(context.input(), icefold::hosting::dialect(&self.ctx))
+                .last()
+                .is_none_or(|piece| piece.is_ended);
         Ok(if is_ended { ValidationResult::Valid(None) } else { ValidationResult::Incomplete })
     }
 }

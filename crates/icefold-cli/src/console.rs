@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 
 use icefold::{Listener, Progress, Report};
+use icefold_table::say;
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 
@@ -49,7 +50,7 @@ impl Listener for Console {
     }
 
     fn notice(&self, message: &str) {
-        eprintln!("notice: {message}");
+        say!("notice: {message}");
     }
 
     fn report(&self, report: &Report) {

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use datafusion::error::DataFusionError;
 use icefold::{ErrorKind, ParseError};
+use icefold_table::say;
 
 #[derive(Debug)]
 pub struct Failure {
@@ -32,9 +33,9 @@ impl Failure {
     pub fn report(&self) -> ExitCode {
         match (&self.place, self.within) {
             _ if self.message.is_empty() => {}
-            (Some(place), _) => eprintln!("error: {place}: {}", self.message),
-            (None, Some((line, column))) => eprintln!("error: {} (line {line}, column {column})", self.message),
-            (None, None) => eprintln!("error: {}", self.message),
+            (Some(place), _) => say!("error: {place}: {}", self.message),
+            (None, Some((line, column))) => say!("error: {} (line {line}, column {column})", self.message),
+            (None, None) => say!("error: {}", self.message),
         }
         ExitCode::from(self.code)
     }

@@ -41,6 +41,9 @@ pub struct Flags {
     /// The most that the cache holds [default with --cache-dir: 10G]
     #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
     pub cache_size: Option<u64>,
+    /// Whose rules statements follow: spark or datafusion [default: DataFusion's, until a spark.* setting is given]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub dialect: Option<icefold_sql::Dialect>,
     /// How results are printed
     #[arg(long, global = true, value_enum, default_value = "table", ignore_case = true)]
     pub format: Format,

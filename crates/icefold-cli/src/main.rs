@@ -21,6 +21,9 @@ mod tail;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
+use std::time::Duration;
+
+use tokio::runtime::Runtime;
 
 use crate::failure::Failure;
 use crate::flags::{Command, Flags, Input};
@@ -42,16 +45,23 @@ fn main() -> ExitCode {
     outcome.map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
 }
 
-fn run(flags: &Flags, mut inputs: Vec<Input>) -> Result<(), Failure> {
+fn run(flags: &Flags, inputs: Vec<Input>) -> Result<(), Failure> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime = builder.worker_threads(flags.threads()).thread_stack_size(STACK_BYTES).enable_all().build()?;
+    let outcome = run_in(&runtime, flags, inputs);
+    // Whatever still runs was cancelled, and has not noticed. Writers have been waited for.
+    runtime.shutdown_timeout(Duration::from_millis(500));
+    outcome
+}
+
+fn run_in(runtime: &Runtime, flags: &Flags, mut inputs: Vec<Input>) -> Result<(), Failure> {
     let _in_runtime = runtime.enter();
     if let Some(command) = &flags.command {
         return runtime.block_on(subcommand(flags, command));
     }
     let new_runner = || runtime.block_on(Runner::new(flags, flags.warehouse.as_deref()));
     if inputs.is_empty() && std::io::stdin().is_terminal() {
-        return shell::run(&runtime, &mut new_runner()?);
+        return shell::run(runtime, &mut new_runner()?);
     }
     if inputs.is_empty() {
         inputs.push(Input::File("-".into()));

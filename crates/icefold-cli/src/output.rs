@@ -1,13 +1,13 @@
 //! Prints results, on standard output.
 
 use std::io::Write;
+use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
-use arrow::datatypes::SchemaRef;
-use arrow::json::WriterBuilder;
-use arrow::json::writer::LineDelimited;
-use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::util::display::FormatOptions;
 use arrow::util::pretty::pretty_format_batches_with_options;
+use icefold_table::text::show;
 
 use crate::failure::Failure;
 
@@ -42,39 +42,35 @@ impl Printer {
         match self.format {
             _ if count == 0 => {}
             Format::Table => {
-                self.held.push(batch);
+                let text = |column| Ok(Arc::new(StringArray::from(show::texts(column)?)) as ArrayRef);
+                let columns = batch.columns().iter().map(text).collect::<Result<_, Failure>>()?;
+                self.held.push(RecordBatch::try_new_with_options(
+                    self.text_schema(),
+                    columns,
+                    &RecordBatchOptions::new().with_row_count(Some(count)),
+                )?);
                 if self.held.iter().map(RecordBatch::num_rows).sum::<usize>() >= TABLE_ROWS {
                     self.table(&mut out)?;
                 }
             }
             Format::Json | Format::Ndjson => {
-                WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(&mut out).write(&batch)?;
-                if self.format == Format::Json {
-                    // JSON has no raw line ends within a value.
-                    out.iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b',');
-                    out.pop();
-                    out.insert(0, if is_first { b'[' } else { b',' });
+                for (place, row) in show::json_rows(&batch)?.enumerate() {
+                    out.extend((self.format == Format::Json).then_some(if is_first && place == 0 {
+                        b'['
+                    } else {
+                        b','
+                    }));
+                    out.extend(row);
+                    out.extend((self.format == Format::Ndjson).then_some(b'\n'));
                 }
             }
             Format::Csv | Format::Tsv | Format::Markdown => {
                 if is_first {
                     self.header(&mut out)?;
                 }
-                let options = FormatOptions::default().with_null("NULL");
-                let columns = batch
-                    .columns()
-                    .iter()
-                    .map(|column| Ok((column.logical_nulls(), ArrayFormatter::try_new(column, &options)?)));
-                let columns = columns.collect::<Result<Vec<_>, Failure>>()?;
+                let mut columns = batch.columns().iter().map(show::texts).collect::<Result<Vec<_>, _>>()?;
                 for row in 0..count {
-                    let cells = columns.iter().map(|(nulls, values)| {
-                        nulls
-                            .as_ref()
-                            .is_none_or(|nulls| nulls.is_valid(row))
-                            .then(|| values.value(row).try_to_string())
-                            .transpose()
-                    });
-                    self.line(cells.collect::<Result<_, _>>()?, &mut out)?;
+                    self.line(columns.iter_mut().map(|texts| texts[row].take()).collect(), &mut out)?;
                 }
             }
         }
@@ -96,9 +92,15 @@ impl Printer {
         Ok(stdout.write_all(&out).and_then(|()| stdout.flush())?)
     }
 
+    fn text_schema(&self) -> SchemaRef {
+        Arc::new(Schema::new(Vec::from_iter(
+            self.schema.fields().iter().map(|own| Field::new(own.name(), DataType::Utf8, true)),
+        )))
+    }
+
     fn table(&mut self, out: &mut Vec<u8>) -> Result<(), Failure> {
         let mut batches = std::mem::take(&mut self.held);
-        batches.push(RecordBatch::new_empty(self.schema.clone()));
+        batches.push(RecordBatch::new_empty(self.text_schema()));
         Ok(writeln!(
             out,
             "{}",
@@ -117,6 +119,9 @@ impl Printer {
     /// In CSV and TSV a null is nothing at all, and an empty string is `""`.
     fn line(&self, cells: Vec<Option<String>>, out: &mut Vec<u8>) -> Result<(), Failure> {
         let separator = if self.format == Format::Tsv { '\t' } else { ',' };
+        // With one column, nothing else shows a reader which separator is meant.
+        let is_alone = cells.len() == 1;
+        let is_special = |c: char| "\"\n\r\u{FEFF}".contains(c) || c == separator || (is_alone && ",;|\t".contains(c));
         let spell = |cell: Option<String>| match (self.format, cell) {
             (Format::Markdown, None) => "NULL".into(),
             (Format::Markdown, Some(text)) => text
@@ -125,7 +130,7 @@ impl Printer {
                 .replace('<', "&lt;")
                 .replace("\r\n", "\n")
                 .replace(['\n', '\r'], "<br>"),
-            (_, Some(text)) if text.is_empty() || text.contains([separator, '"', '\n', '\r']) => {
+            (_, Some(text)) if text.trim().is_empty() || text.contains(is_special) => {
                 format!("\"{}\"", text.replace('"', "\"\""))
             }
             (_, text) => text.unwrap_or_default(),

@@ -10,10 +10,11 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
-use icefold::IcefoldContext;
+use icefold::{IcefoldContext, hosting};
 use icefold_sql::{Statement, script};
-
+use icefold_table::say;
 use tokio::sync::{Mutex, watch};
+use tokio_util::sync::CancellationToken;
 
 use crate::console::Console;
 use crate::failure::Failure;
@@ -67,13 +68,17 @@ impl Runner {
             Some(name) => failure.in_script(name, (piece.line, piece.column)),
             None => failure,
         };
-        let pieces = script::split(&script.text);
-        // An unset variable stops a script before it begins.
-        let fill = |piece: &script::Piece| {
-            script::substitute(piece.text, &self.variables).map_err(|error| placed(error.into(), piece))
+        let fill = |piece: &script::Piece, variables| {
+            script::substitute(piece, variables).map_err(|error| placed(error.into(), piece))
         };
-        let texts = pieces.iter().map(fill).collect::<Result<Vec<_>, _>>()?;
-        for (piece, text) in pieces.iter().zip(texts) {
+        // An unset variable stops a script before it begins.
+        let variables = self.variables.clone();
+        script::split(&script.text, hosting::dialect(&self.ctx))
+            .iter()
+            .try_for_each(|piece| fill(piece, &variables).map(drop))?;
+        let mut pieces = script::Splitter::new(&script.text);
+        while let Some(piece) = &pieces.next_piece(hosting::dialect(&self.ctx).dialect()) {
+            let text = fill(piece, &variables)?;
             let flow = match text.strip_prefix('\\') {
                 Some(command) => Box::pin(crate::commands::run(self, command)).await,
                 None => self.statement(&text).await.map(|()| Flow::Continue),
@@ -88,25 +93,30 @@ impl Runner {
     /// Runs a statement and prints its result.
     pub async fn statement(&self, sql: &str) -> Result<(), Failure> {
         let started = Instant::now();
-        let work = async {
-            let mut batches = self.ctx.icefold_sql(sql).await?.execute_stream().await?;
-            let (mut printer, mut failed_files) = (Printer::new(self.format, batches.schema()), 0);
+        let (ctx, sql, format, console) = (self.ctx.clone(), sql.to_owned(), self.format, self.console.clone());
+        let work = async move {
+            let is_rewrite = || {
+                matches!(
+                    icefold_sql::parse(&sql, hosting::dialect(&ctx).dialect()),
+                    Ok(Statement::Optimize(_) | Statement::Call(_))
+                )
+            };
+            let mut batches = ctx.icefold_sql(&sql).await?.execute_stream().await?;
+            let (mut printer, mut failed_files) = (Printer::new(format, batches.schema()), 0);
             while let Some(batch) = batches.try_next().await? {
-                let failed = batch
-                    .column_by_name("failed_data_files_count")
-                    .filter(|_| matches!(icefold_sql::parse(sql), Ok(Statement::Optimize(_) | Statement::Call(_))));
+                let failed = batch.column_by_name("failed_data_files_count").filter(|_| is_rewrite());
                 let failed =
                     failed.and_then(|counts| arrow::compute::cast(counts, &arrow::datatypes::DataType::Int64).ok());
                 failed_files += failed.map_or(0, |counts| counts.as_primitive::<Int64Type>().value(0));
-                self.console.clear_bar();
+                console.clear_bar();
                 printer.push(batch)?;
             }
             printer.finish()?;
             Ok((printer.rows, failed_files))
         };
-        let (rows, failed_files) = self.until_signal(work).await?;
+        let (rows, failed_files) = self.apart(work).await?;
         if self.shows_timing {
-            eprintln!("{rows} row{} in {:.3} s", if rows == 1 { "" } else { "s" }, started.elapsed().as_secs_f64());
+            say!("{rows} row{} in {:.3} s", if rows == 1 { "" } else { "s" }, started.elapsed().as_secs_f64());
         }
         if failed_files > 0 {
             Err(Failure::new(format!("{failed_files} files were not rewritten; the note says why")))
@@ -117,7 +127,27 @@ impl Runner {
 
     /// Runs a statement for its rows.
     pub async fn query(&self, sql: &str) -> Result<Vec<RecordBatch>, Failure> {
-        self.until_signal(async { Ok(self.ctx.icefold_sql(sql).await?.collect().await?) }).await
+        let (ctx, sql) = (self.ctx.clone(), sql.to_owned());
+        self.apart(async move { Ok(ctx.icefold_sql(&sql).await?.collect().await?) }).await
+    }
+
+    /// As [`Self::until_signal`], for work that may hold its thread, as when nobody reads what it prints.
+    async fn apart<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let (cancel, mut signals) = (CancellationToken::new(), self.signals.lock().await);
+        let mut work = std::pin::pin!(hosting::until_cancelled(&cancel, work));
+        let finished = tokio::select! {
+            biased;
+            Ok(()) = signals.changed() => {
+                cancel.cancel();
+                work.await;
+                None
+            }
+            outcome = &mut work => outcome,
+        };
+        self.end(finished).await
     }
 
     /// On Ctrl-C or SIGTERM, cancels `work` and waits for it to clean up.
@@ -128,6 +158,10 @@ impl Runner {
             Ok(()) = signals.changed() => None,
             outcome = work => Some(outcome),
         };
+        self.end(finished).await
+    }
+
+    async fn end<T>(&self, finished: Option<Result<T, Failure>>) -> Result<T, Failure> {
         self.ctx.icefold_idle().await;
         let commits = self.console.end_statement();
         finished.unwrap_or_else(|| match commits.last() {

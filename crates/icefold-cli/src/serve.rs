@@ -40,6 +40,9 @@ pub struct Serve {
     /// The most statements at once, over both ports
     #[arg(long, value_name = "N", default_value = "8", value_parser = clap::value_parser!(u16).range(1..=1024))]
     max_queries: u16,
+    /// How long a query may work; statements that write have no limit
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
+    query_timeout: Duration,
     /// When automatic runs may start, such as 22:00-06:00 (UTC) or '22:00-06:00 Europe/Paris'
     #[arg(long, value_name = "SPAN")]
     window: Option<Window>,
@@ -69,6 +72,7 @@ pub async fn run(flags: &Flags, serve: &Serve) -> Result<(), Failure> {
         window: serve.window.clone(),
         max_runs: serve.max_runs.into(),
         max_queries: serve.max_queries.into(),
+        query_timeout: serve.query_timeout,
         memory_limit: session::memory_limit(flags),
         is_read_only: serve.read_only,
         is_quiet: flags.quiet,

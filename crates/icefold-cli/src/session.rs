@@ -7,6 +7,7 @@ use datafusion::execution::memory_pool::GreedyMemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use icefold::IcefoldContext;
+use icefold_sql::DialectChoice;
 use sysinfo::System;
 
 use crate::catalogs::Catalogs;
@@ -48,6 +49,7 @@ pub async fn with_catalogs(
     if let Some(scheduler) = &flags.scheduler {
         icefold_cluster::connect_with(&ctx, scheduler, &flags.security()).await?;
     }
+    icefold::hosting::choose_dialect(&ctx, flags.dialect.map_or(DialectChoice::Open, DialectChoice::Stated));
     for (key, value) in flags.conf(true) {
         icefold::hosting::set_spark(&ctx, key, value).await?;
     }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use icefold_table::say;
 use rustyline::error::ReadlineError;
 use rustyline::{CompletionType, Config, Editor};
 use tokio::runtime::Runtime;
@@ -21,7 +22,7 @@ pub fn run(runtime: &Runtime, runner: &mut Runner) -> Result<(), Failure> {
         .or_else(|| Some(std::env::home_dir()?.join(".icefold_history")));
     // A shell without its history is still a shell.
     history.as_ref().map(|file| editor.load_history(file));
-    eprintln!("Icefold {}. End statements with ; and type \\? for help.", env!("CARGO_PKG_VERSION"));
+    say!("Icefold {}. End statements with ; and type \\? for help.", env!("CARGO_PKG_VERSION"));
     loop {
         let namespace = runner.ctx.copied_config().options().catalog.default_schema.clone();
         let text = match editor.readline(&format!("icefold:{namespace}> ")) {

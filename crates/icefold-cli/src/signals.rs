@@ -5,6 +5,9 @@ use tokio::sync::watch;
 /// From now on Ctrl-C and SIGTERM are reported instead of ending the process.
 pub fn watch() -> std::io::Result<watch::Receiver<()>> {
     let (sender, receiver) = watch::channel(());
+    // A runtime of their own hears them even while every worker is busy.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let in_runtime = runtime.enter();
     #[cfg(unix)]
     let streams = {
         use tokio::signal::unix::{SignalKind, signal};
@@ -16,6 +19,8 @@ pub fn watch() -> std::io::Result<watch::Receiver<()>> {
         let sender = sender.clone();
         tokio::spawn(async move { while signals.recv().await.is_some() && sender.send(()).is_ok() {} });
     }
+    drop(in_runtime);
+    std::thread::Builder::new().spawn(move || runtime.block_on(sender.closed()))?;
     Ok(receiver)
 }
 

@@ -33,7 +33,7 @@ impl Script {
     }
 }
 
-/// UTF-8 or UTF-16, with a byte order mark or without, and any line ends.
+/// UTF-8 or UTF-16, with a byte order mark or without. Line ends stay, since a string may have them.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = bytes.as_chunks();
@@ -51,7 +51,7 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
         })?,
     };
     // Old DOS editors end a file with Ctrl-Z.
-    Ok(text.trim_start_matches('\u{FEFF}').trim_end_matches(['\u{1A}', '\0']).replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text.trim_start_matches('\u{FEFF}').trim_end_matches(['\u{1A}', '\0']).into())
 }
 
 #[cfg(test)]
@@ -69,7 +69,9 @@ mod tests {
                 units().flat_map(u16::to_le_bytes).collect(),
                 units().flat_map(u16::to_be_bytes).collect(),
             ];
-            forms.iter().for_each(|bytes| assert_eq!(decode(bytes).as_deref(), Ok(clean)));
+            forms
+                .iter()
+                .for_each(|bytes| assert_eq!(decode(bytes).as_deref(), Ok(saved.trim_start_matches('\u{FEFF}'))));
         }
         assert!(decode(b"SELECT 1;\nSELECT '\xE9'").unwrap_err().starts_with("line 2 is not UTF-8"));
     }

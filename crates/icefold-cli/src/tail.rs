@@ -7,6 +7,7 @@ use arrow::datatypes::Int64Type;
 use futures::TryStreamExt;
 use icefold::IcefoldContext;
 use icefold_sql::{parse_name, quote_text};
+use icefold_table::say;
 
 use crate::failure::Failure;
 use crate::flags::Flags;
@@ -39,14 +40,14 @@ pub async fn run(flags: &Flags, table: &str, start: Option<Start>, interval: Opt
         None => follower.head().await?,
     };
     if !flags.quiet {
-        eprintln!("following {} after {}", follower.table, follower.position());
+        say!("following {} after {}", follower.table, follower.position());
     }
     let outcome = tokio::select! {
         () = stop => Ok(()),
         outcome = follower.follow(interval) => outcome,
     };
     if !flags.quiet {
-        eprintln!("to go on from here, add --from-snapshot {}", follower.position());
+        say!("to go on from here, add --from-snapshot {}", follower.position());
     }
     outcome
 }

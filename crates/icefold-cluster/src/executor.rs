@@ -25,6 +25,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::prelude::SessionConfig;
+use icefold_table::say;
 use icefold_table::size::format_size;
 use icefold_table::{ErrorKind, Result, bail, error};
 use tonic::service::Routes;
@@ -102,16 +103,16 @@ pub async fn run_executor(port: Port, options: ExecutorOptions, stop: impl Futur
     let results = FlightServiceServer::new(BallistaFlightService::new(folder));
     let results = port.serve(Routes::new(results).into_axum_router(), USER_AGENT, link.secret.fetch_token());
 
-    eprintln!("executor listening on {address}, with {slots} slots of {}", format_size((memory_limit / slots) as u64));
+    say!("executor listening on {address}, with {slots} slots of {}", format_size((memory_limit / slots) as u64));
     let work = async {
         while let Err(cause) = link.overview().await {
             if matches!(cause.kind(), ErrorKind::Unsupported | ErrorKind::Denied) {
                 return Err(cause);
             }
-            eprintln!("{cause}; waiting for it");
+            say!("{cause}; waiting for it");
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
-        eprintln!("executor connected to {scheduler}");
+        say!("executor connected to {scheduler}");
         tokio::select! {
             polled = poll_loop(link.grpc.clone(), Arc::new(executor), Codec::for_ballista()) => {
                 polled.map_err(|cause| error!(Cluster, "{cause}"))

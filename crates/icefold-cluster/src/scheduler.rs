@@ -12,6 +12,7 @@ use ballista_scheduler::cluster::{BallistaCluster, ClusterState};
 use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
 use ballista_scheduler::scheduler_process::create_scheduler;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
+use icefold_table::say;
 use icefold_table::{Result, error};
 use tonic::service::Routes;
 
@@ -53,7 +54,7 @@ pub async fn run_scheduler(port: Port, security: &Security, stop: impl Future<Ou
     let own = Router::new().route("/icefold/cluster", get(move || overview(executors.clone()))).merge(board::routes());
     let routes = Routes::new(grpc).into_axum_router().merge(own).fallback(axum::http::StatusCode::NOT_FOUND);
 
-    eprintln!("scheduler listening on {address}");
+    say!("scheduler listening on {address}");
     tokio::select! {
         served = port.serve(routes, AUTHORIZATION, secret.bearer()) => served,
         () = stop => Ok(()),

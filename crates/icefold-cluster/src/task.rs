@@ -22,6 +22,7 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use icefold::remote::{self, Counters, Shape, Step, Worker, answer_schema, shuffle_schema};
 use icefold_table::error;
+use icefold_table::say;
 use icefold_table::storage::Announce;
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
@@ -163,13 +164,13 @@ impl Running {
         match &outcome {
             Ok(()) if matches!(step, Step::Write | Step::Rewrite) => {
                 let (files, rows) = counters.written();
-                eprintln!("{step:?} task {partition} wrote {files} files, {rows} rows");
+                say!("{step:?} task {partition} wrote {files} files, {rows} rows");
             }
-            Ok(()) => eprintln!("{step:?} task {partition} finished"),
+            Ok(()) => say!("{step:?} task {partition} finished"),
             Err(cause) => {
                 let reason =
                     icefold::find_error(cause).map_or_else(|| cause.find_root().to_string(), ToString::to_string);
-                eprintln!("{step:?} task {partition} stopped: {reason:.200}");
+                say!("{step:?} task {partition} stopped: {reason:.200}");
             }
         }
         outcome.map(|()| None)

@@ -11,6 +11,8 @@ pub(crate) enum Kind {
     /// A statement came after an error in its transaction block.
     InFailedBlock,
     TooLarge,
+    /// A query has worked for as long as it may.
+    TooSlow,
     Busy,
 }
 

@@ -19,6 +19,7 @@ use arrow::array::RecordBatch;
 pub use auto::Window;
 use datafusion::prelude::SessionContext;
 pub use history::register_history_functions;
+use icefold_table::say;
 use icefold_table::{Result, error};
 pub use options::{Options, Ports};
 use tokio::net::TcpListener;
@@ -34,18 +35,18 @@ pub async fn serve(ctx: SessionContext, options: Options, ports: Ports, stop: im
     service.history.create().await?;
     let token = given.clone().unwrap_or_else(|| format!("{:032x}", rand::random::<u128>()));
     if let Some(listener) = http {
-        eprintln!("console: http{}://{}/", if tls.is_some() { "s" } else { "" }, address(&listener)?);
+        say!("console: http{}://{}/", if tls.is_some() { "s" } else { "" }, address(&listener)?);
         let guard = http::Guard::new(&token, http_address.as_deref(), &hosts);
         service.tasks.spawn(http::serve(service.clone(), listener, tls.clone(), guard));
     }
     if let Some(listener) = postgres {
-        eprintln!("postgres: {}", address(&listener)?);
+        say!("postgres: {}", address(&listener)?);
         service.tasks.spawn(postgres::serve(service.clone(), listener, tls.clone(), token.clone()));
     }
     if given.is_none() {
-        eprintln!("token: {token}");
+        say!("token: {token}");
     }
-    eprintln!("ready");
+    say!("ready");
     auto::watch(&service)?;
     stop.await;
     service.shut_down().await;

@@ -27,6 +27,8 @@ pub struct Options {
     pub max_runs: usize,
     /// The most statements and runs of the console at once.
     pub max_queries: usize,
+    /// How long a query may work. Statements that write have no limit.
+    pub query_timeout: Duration,
     /// In bytes, for queries and runs together.
     pub memory_limit: usize,
     /// Whether nothing may change a table.

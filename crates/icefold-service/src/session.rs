@@ -1,7 +1,7 @@
 //! Runs the statements that come over either port, within the limits, and records them.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -9,8 +9,10 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::context::SQLOptions;
 use datafusion::physical_plan::EmptyRecordBatchStream;
 use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::sqlparser::tokenizer::Token;
 use futures::TryStreamExt;
-use icefold::{IcefoldContext, Listener, Report};
+use icefold::{IcefoldContext, Listener, Report, hosting};
+use icefold_sql::{Dialect, DialectChoice};
 use icefold_table::error;
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
@@ -63,6 +65,8 @@ impl Listener for Heard {
 /// A statement whose rows are being read. Dropping it early cancels it.
 pub(crate) struct Running {
     batches: SendableRecordBatchStream,
+    /// How much longer a query may work. Time spent waiting for its client does not count.
+    time_left: Duration,
     record: Record,
 }
 
@@ -86,12 +90,26 @@ impl Session {
         })
     }
 
+    pub(crate) fn dialect(&self) -> DialectChoice {
+        hosting::dialect(&self.ctx)
+    }
+
+    /// For a port whose clients cannot be taken for Spark's. A dialect that the server was started with stays.
+    pub(crate) fn state_dialect(self) -> Self {
+        if self.dialect() == DialectChoice::Open {
+            hosting::choose_dialect(&self.ctx, DialectChoice::Stated(Dialect::DataFusion));
+        }
+        self
+    }
+
     /// Plans a statement to learn its columns. One that would take effect at once is refused.
     pub(crate) async fn plan(&self, sql: &str, cancel: &CancellationToken) -> Result<DataFrame> {
         let _place = self.service.query_place()?;
         self.ctx.set_icefold_listener(Arc::new(Heard::default()));
         let options = SQLOptions::new().with_allow_ddl(false).with_allow_statements(false);
-        cancel.run_until_cancelled(self.frame(sql, options, false)).await.unwrap_or_else(|| Err(Failure::cancelled()))
+        hosting::until_cancelled(cancel, self.frame(sql, options, false))
+            .await
+            .unwrap_or_else(|| Err(Failure::cancelled()))
     }
 
     /// Runs a statement that only sets the session up, and that the client did not send as one.
@@ -108,28 +126,65 @@ impl Session {
         let mut record =
             Record { ctx: self.ctx.clone(), service, heard: Arc::default(), started: Instant::now(), query, place };
         self.ctx.set_icefold_listener(record.heard.clone());
-        let start = async { Ok(self.frame(sql, SQLOptions::new(), is_read_only).await?.execute_stream().await?) };
-        match cancel.run_until_cancelled(start).await.unwrap_or_else(|| Err(Failure::cancelled())) {
+        let frame = self.frame(sql, SQLOptions::new(), is_read_only);
+        let start = hosting::until_cancelled(cancel, async { Ok(frame.await?.execute_stream().await?) });
+        let limit = if is_query(sql) { self.service.options.query_timeout } else { Duration::MAX };
+        let started = tokio::time::timeout(limit, start).await.unwrap_or_else(|_| Some(Err(too_slow(limit))));
+        match started.unwrap_or_else(|| Err(Failure::cancelled())) {
             Ok(batches) => {
                 self.preamble.lock().note(sql);
-                Ok(Running { batches, record })
+                Ok(Running { batches, time_left: limit.saturating_sub(record.started.elapsed()), record })
             }
             Err(failure) => Err(record.fail(failure).await),
         }
     }
 
-    async fn frame(&self, sql: &str, options: SQLOptions, is_read_only: bool) -> Result<DataFrame> {
-        if !is_read_only && !self.service.options.is_read_only {
-            return Ok(self.ctx.icefold_sql_with_options(sql, options).await?);
+    fn frame(
+        &self,
+        sql: &str,
+        options: SQLOptions,
+        is_read_only: bool,
+    ) -> impl Future<Output = Result<DataFrame>> + use<> {
+        let (ctx, sql, may_write) =
+            (self.ctx.clone(), sql.to_owned(), !is_read_only && !self.service.options.is_read_only);
+        async move {
+            if may_write {
+                return Ok(ctx.icefold_sql_with_options(&sql, options).await?);
+            }
+            let planned = ctx.icefold_sql_with_options(&sql, options.with_allow_ddl(false).with_allow_dml(false)).await;
+            // DataFusion has no error of its own kind for a plan that its options forbid.
+            planned.map_err(Failure::from).map_err(|failure| match failure.message.split_once(" not supported") {
+                Some(("DDL" | "DML", _)) if is_read_only => {
+                    Failure::new(Kind::ReadOnly, "this transaction is read-only")
+                }
+                Some(("DDL" | "DML", _)) => Failure::read_only(),
+                _ => failure,
+            })
         }
-        let planned = self.ctx.icefold_sql_with_options(sql, options.with_allow_ddl(false).with_allow_dml(false)).await;
-        // DataFusion has no error of its own kind for a plan that its options forbid.
-        planned.map_err(Failure::from).map_err(|failure| match failure.message.split_once(" not supported") {
-            Some(("DDL" | "DML", _)) if is_read_only => Failure::new(Kind::ReadOnly, "this transaction is read-only"),
-            Some(("DDL" | "DML", _)) => Failure::read_only(),
-            _ => failure,
-        })
     }
+}
+
+/// The first tokens of a statement, without spaces and comments. They are the same in either dialect that reads it.
+pub(crate) fn first_tokens(sql: &str) -> Option<Vec<Token>> {
+    let tokens = [Dialect::DataFusion, Dialect::Spark]
+        .into_iter()
+        .find_map(|dialect| icefold_sql::tokenize(sql, dialect).ok())?;
+    Some(tokens.into_iter().map(|own| own.token).filter(|own| !matches!(own, Token::Whitespace(_))).take(32).collect())
+}
+
+/// Whether all that it does is to read.
+fn is_query(sql: &str) -> bool {
+    let words = first_tokens(sql).unwrap_or_default().into_iter().map(|token| token.to_string().to_uppercase());
+    let first = words.into_iter().find(|word| !["EXPLAIN", "ANALYZE", "VERBOSE", "("].contains(&word.as_str()));
+    first.is_some_and(|word| ["SELECT", "WITH", "VALUES", "FROM"].contains(&word.as_str()))
+}
+
+fn too_slow(limit: Duration) -> Failure {
+    let seconds = limit.as_secs_f64();
+    Failure::new(
+        Kind::TooSlow,
+        format!("the query was stopped after {seconds} s; the server's operator can raise --query-timeout"),
+    )
 }
 
 pub(crate) fn too_large() -> Failure {
@@ -143,10 +198,13 @@ impl Running {
 
     /// The next rows. After the last, or a failure, the statement is in the history.
     pub(crate) async fn next(&mut self, cancel: &CancellationToken) -> Result<Option<RecordBatch>> {
-        let next = match cancel.run_until_cancelled(self.batches.try_next()).await {
-            Some(next) => next.map_err(Failure::from),
-            None => Err(Failure::cancelled()),
+        let (began, next) = (Instant::now(), cancel.run_until_cancelled(self.batches.try_next()));
+        let next = match tokio::time::timeout(self.time_left, next).await {
+            Ok(None) => Err(Failure::cancelled()),
+            Ok(Some(next)) if began.elapsed() <= self.time_left => next.map_err(Failure::from),
+            _ => Err(too_slow(self.record.service.options.query_timeout)),
         };
+        self.time_left = self.time_left.saturating_sub(began.elapsed());
         match &next {
             Ok(Some(batch)) => self.record.query.rows += batch.num_rows() as u64,
             Ok(None) => self.record.end(None).await,

@@ -47,6 +47,8 @@ pub enum Statement {
     Describe(Name),
     /// `SET TIME ZONE ...`
     SetTimeZone(String),
+    /// `SET icefold.dialect = ...`
+    SetDialect(crate::Dialect),
     /// `SET spark.<key> = ...` or `SET hive.<key> = ...`
     SetSpark { key: String, value: String },
     /// Anything else, which is DataFusion's to parse.

@@ -1,12 +1,85 @@
-//! The dialect: DataFusion's generic one, with the few things that Spark users type.
+//! The two dialects, how a session comes by one, and their grammar.
 
 use std::any::TypeId;
+use std::str::FromStr;
 
-use sqlparser::dialect::{Dialect, GenericDialect};
+use sqlparser::ast::{BinaryOperator, Expr};
+use sqlparser::dialect::{self, GenericDialect, Precedence};
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
 
-/// Icefold's dialect.
-#[derive(Debug, Default, Clone, Copy)]
-pub struct IcefoldDialect;
+use crate::Statement;
+
+/// Whose rules give a statement its meaning.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    /// DataFusion's, with the few things that Spark users type.
+    DataFusion,
+    /// Those of Spark 4.1, in its ANSI mode.
+    Spark,
+}
+
+/// How a session came by its dialect.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DialectChoice {
+    /// Nobody has said. Queries are DataFusion's, and a statement that removes rows must mean the same in both.
+    Open,
+    /// A setting of Spark's has shown that the script is Spark's.
+    ImpliedSpark,
+    /// By `SET icefold.dialect`, a flag, or the kind of session.
+    Stated(Dialect),
+}
+
+impl Default for DialectChoice {
+    fn default() -> Self {
+        Self::Stated(Dialect::DataFusion)
+    }
+}
+
+impl DialectChoice {
+    /// The dialect that statements are read in.
+    pub fn dialect(self) -> Dialect {
+        match self {
+            Self::Open => Dialect::DataFusion,
+            Self::ImpliedSpark => Dialect::Spark,
+            Self::Stated(dialect) => dialect,
+        }
+    }
+
+    /// The choice once `statement` has run.
+    pub fn after(self, statement: &Statement) -> Self {
+        match statement {
+            Statement::SetDialect(dialect) => Self::Stated(*dialect),
+            Statement::SetSpark { key, .. } if self == Self::Open && key.to_lowercase().starts_with("spark.") => {
+                Self::ImpliedSpark
+            }
+            _ => self,
+        }
+    }
+}
+
+impl FromStr for Dialect {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        match &*name.to_lowercase() {
+            "datafusion" => Ok(Self::DataFusion),
+            "spark" => Ok(Self::Spark),
+            _ => Err("the dialect must be 'spark' or 'datafusion'"),
+        }
+    }
+}
+
+impl Dialect {
+    /// For sqlparser, which borrows it for as long as it parses.
+    pub fn grammar(self) -> &'static dyn dialect::Dialect {
+        match self {
+            Self::DataFusion => &Self::DataFusion,
+            Self::Spark => &Self::Spark,
+        }
+    }
+}
 
 macro_rules! as_generic {
     ($($method:ident)*) => {
@@ -16,7 +89,7 @@ macro_rules! as_generic {
     };
 }
 
-impl Dialect for IcefoldDialect {
+impl dialect::Dialect for Dialect {
     /// sqlparser switches on much of the generic grammar by this.
     fn dialect(&self) -> TypeId {
         TypeId::of::<GenericDialect>()
@@ -37,6 +110,29 @@ impl Dialect for IcefoldDialect {
     /// DataFusion would ignore the clause, so it must be taken out before a query is planned.
     fn supports_table_versioning(&self) -> bool {
         true
+    }
+
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        match (self, &parser.peek_token_ref().token) {
+            (Self::Spark, Token::StringConcat) => Some(Ok(self.prec_value(Precedence::PlusMinus))),
+            (Self::Spark, Token::ShiftLeft | Token::ShiftRight) => Some(Ok(self.prec_value(Precedence::PlusMinus) - 1)),
+            _ => None,
+        }
+    }
+
+    fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
+        use Keyword::{DISTINCT, DIV, FROM, IS, NOT};
+        // sqlparser would take all that follows for the right side, so that `a IS DISTINCT FROM b AND c` is wrong.
+        let combine: fn(Box<Expr>, Box<Expr>) -> Expr = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
+            Expr::IsDistinctFrom
+        } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
+            Expr::IsNotDistinctFrom
+        } else if *self == Self::Spark && parser.parse_keyword(DIV) {
+            |left, right| Expr::BinaryOp { left, op: BinaryOperator::MyIntegerDivide, right }
+        } else {
+            return None;
+        };
+        Some(parser.parse_subexpr(precedence).map(|right| combine(left.clone().into(), right.into())))
     }
 
     as_generic! {

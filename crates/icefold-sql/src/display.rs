@@ -10,9 +10,10 @@ use crate::ast::{Name, Optimize, PartitionTerm, SortColumn, Strategy};
 /// The words that could be taken for a clause where a name is expected.
 const CLAUSE_WORDS: [&str; 6] = ["table", "full", "where", "none", "options", "if"];
 
-/// A string literal.
+/// A string literal that has the same value in both dialects.
 pub fn quote_text(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
+    let quoted = format!("'{}'", text.replace('\'', "''"));
+    if text.contains('\\') { format!("E{}", quoted.replace('\\', "\\\\")) } else { quoted }
 }
 
 /// One part of a name, in backticks if it needs them.

@@ -1,11 +1,11 @@
-//! Icefold's SQL: its dialect, the statements it adds to DataFusion's, and scripts.
+//! Icefold's SQL: its dialects, the statements it adds to DataFusion's, and scripts.
 //!
 //! This crate is a part of [Icefold](https://docs.rs/icefold). Only what that crate re-exports is a stable API.
 //!
 //! ```
-//! use icefold_sql::{Statement, parse};
+//! use icefold_sql::{Dialect, Statement, parse};
 //!
-//! let Statement::Optimize(optimize) = parse("optimize db.t zorder by (a, b)")? else { unreachable!() };
+//! let Statement::Optimize(optimize) = parse("optimize db.t zorder by (a, b)", Dialect::Spark)? else { panic!() };
 //! assert_eq!(optimize.to_string(), "OPTIMIZE TABLE db.t ZORDER BY a, b");
 //! # Ok::<(), icefold_sql::ParseError>(())
 //! ```
@@ -15,15 +15,18 @@ mod dialect;
 mod display;
 mod error;
 mod parser;
+mod quotes;
 pub mod script;
+mod spark_tokens;
 mod tokens;
 
 pub use ast::Statement;
-pub use dialect::IcefoldDialect;
+pub use dialect::{Dialect, DialectChoice};
 pub use display::{quote_name, quote_text};
 pub use error::ParseError;
 pub use parser::{
     MAX_NESTING, parse, parse_column_definitions, parse_columns, parse_condition, parse_name, parse_sort_column,
     parse_sort_order,
 };
+pub use quotes::string_that_spark_reads_otherwise;
 pub use tokens::tokenize;

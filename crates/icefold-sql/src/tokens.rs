@@ -1,13 +1,14 @@
 //! Splits SQL into tokens, with Spark's spellings in the forms that sqlparser takes.
 
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
-use crate::{IcefoldDialect, ParseError, quote_text};
+use crate::quotes::{Stretch, stretches};
+use crate::{Dialect, ParseError, spark_tokens};
 
 /// The tokens of `sql`. After `VERSION AS OF`, a string becomes a placeholder that holds it in single quotes.
-pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>, ParseError> {
-    let tokens = Tokenizer::new(&IcefoldDialect, sql).tokenize_with_location();
-    let mut tokens = tokens.map_err(|error| ParseError::at(error.location, error.message.to_lowercase()))?;
+pub fn tokenize(sql: &str, dialect: Dialect) -> Result<Vec<TokenWithSpan>, ParseError> {
+    let sql = with_line_feeds(sql, dialect);
+    let mut tokens = if dialect == Dialect::Spark { spark_tokens::tokenize(&sql, plain)? } else { plain(&sql)? };
     let places = Vec::from_iter((0..tokens.len()).filter(|&at| !matches!(tokens[at].token, Token::Whitespace(_))));
     for window in places.windows(5) {
         let is = |at: usize, expected: &str| is_word(&tokens[window[at]].token, expected);
@@ -16,7 +17,7 @@ pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>, ParseError> {
             continue;
         }
         if is(0, "FOR") {
-            tokens[window[0]].token = Token::Whitespace(sqlparser::tokenizer::Whitespace::Space);
+            tokens[window[0]].token = Token::Whitespace(Whitespace::Space);
         }
         tokens[window[1]].token = Token::make_keyword(if is_version { "VERSION" } else { "TIMESTAMP" });
         let name = match &tokens[window[4]].token {
@@ -24,10 +25,32 @@ pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>, ParseError> {
             Token::Word(word) if is_version && word.quote_style == Some('"') => &word.value,
             _ => continue,
         };
-        tokens[window[4]].token = Token::Placeholder(quote_text(name));
+        tokens[window[4]].token = Token::Placeholder(format!("'{}'", name.replace('\'', "''")));
     }
     move_insert_columns(&mut tokens);
     Ok(tokens)
+}
+
+fn plain(sql: &str) -> Result<Vec<TokenWithSpan>, ParseError> {
+    let tokens = Tokenizer::new(&Dialect::DataFusion, sql).tokenize_with_location();
+    let mut tokens = tokens.map_err(|error| ParseError::at(error.location, error.message.to_lowercase()))?;
+    for TokenWithSpan { token, .. } in &mut tokens {
+        if let Token::EscapedStringLiteral(text) = token {
+            *token = Token::SingleQuotedString(std::mem::take(text));
+        }
+    }
+    Ok(tokens)
+}
+
+/// sqlparser lets a comment run on past a line that ends in a lone CR. Strings stay as they are.
+fn with_line_feeds(sql: &str, dialect: Dialect) -> std::borrow::Cow<'_, str> {
+    if sql.matches('\r').count() == sql.matches("\r\n").count() {
+        return sql.into();
+    }
+    stretches(sql, dialect)
+        .map(|own| if own == (Stretch::Code, "\r") { "\n" } else { own.1 })
+        .collect::<String>()
+        .into()
 }
 
 fn is_word(token: &Token, expected: &str) -> bool {

@@ -72,6 +72,15 @@ macro_rules! error {
     };
 }
 
+/// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that is full or closed.
+#[macro_export]
+macro_rules! say {
+    ($($format:tt)+) => {{
+        use std::io::Write as _;
+        writeln!(std::io::stderr(), $($format)+).ok();
+    }};
+}
+
 /// Returns an [`Error`] of the given kind.
 #[macro_export]
 macro_rules! bail {

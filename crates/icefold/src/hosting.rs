@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use datafusion::catalog::{CatalogProviderList, MemoryCatalogProviderList};
 use datafusion::error::{DataFusionError, Result};
@@ -9,11 +10,13 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::SessionContext;
-use icefold_sql::ParseError;
 use icefold_sql::ast::Name;
+use icefold_sql::{DialectChoice, ParseError};
 use icefold_table::catalog::Catalog;
 use icefold_table::storage::{Fence, Storage};
 use icefold_table::{Error, Table, error};
+use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
 
 use crate::catalog::Resolver;
 use crate::find_error;
@@ -50,6 +53,40 @@ pub async fn set_spark(ctx: &SessionContext, key: &str, value: &str) -> Result<(
     Ok(crate::statements::set_spark(ctx, key, value).await?)
 }
 
+/// How the session has come by its dialect.
+pub fn dialect(ctx: &SessionContext) -> DialectChoice {
+    *Extension::of(ctx).dialect.lock()
+}
+
+/// Gives the session a dialect, or leaves that open. An embedding program's has stated DataFusion's.
+pub fn choose_dialect(ctx: &SessionContext, choice: DialectChoice) {
+    *Extension::of(ctx).dialect.lock() = choice;
+}
+
+/// Does `work` on a thread of its own, since planning and printing hold a thread for as long as they take.
+///
+/// Gives `None` soon after `cancel`, even if the work has not noticed by then.
+pub async fn until_cancelled<T: Send + 'static>(
+    cancel: &CancellationToken,
+    work: impl Future<Output = T> + Send + 'static,
+) -> Option<T> {
+    const GRACE: Duration = Duration::from_millis(500);
+    let (own, runtime) = (cancel.child_token(), tokio::runtime::Handle::current());
+    let _cancel_on_drop = own.clone().drop_guard();
+    let gives_up = async {
+        cancel.cancelled().await;
+        // The runtime's own timers may be held up too.
+        spawn_blocking(|| std::thread::sleep(GRACE)).await.ok();
+    };
+    tokio::select! {
+        done = spawn_blocking(move || runtime.block_on(own.run_until_cancelled(work))) => match done {
+            Err(failure) if failure.is_panic() => std::panic::resume_unwind(failure.into_panic()),
+            other => other.ok().flatten(),
+        },
+        () = gives_up => None,
+    }
+}
+
 /// A session with the catalogs, cache and cluster of `base`, that reaches no file outside `fence`.
 ///
 /// It begins with the same settings, and has its own views, listener and background tasks.
@@ -61,6 +98,7 @@ pub fn fenced_session(base: &SessionContext, fence: &Fence, pool: Arc<dyn Memory
         home: shared.home.clone(),
         cache: shared.cache.clone(),
         overwrites_dynamically: shared.overwrites_dynamically.load(Ordering::Relaxed).into(),
+        dialect: (*shared.dialect.lock()).into(),
         is_fenced: true,
         ..Extension::default()
     });

@@ -38,7 +38,6 @@ pub mod hosting;
 mod ingest;
 mod listener;
 mod maintenance;
-mod null_logic;
 mod optimize;
 mod procedures;
 #[doc(hidden)]

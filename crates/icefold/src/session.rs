@@ -1,5 +1,6 @@
 //! What Icefold keeps in a session, and what it takes from it.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
@@ -7,6 +8,8 @@ use std::sync::{Arc, OnceLock};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{self, MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::prelude::{SessionConfig, SessionContext};
+use icefold_expr::Spelling;
+use icefold_sql::{Dialect, DialectChoice};
 use icefold_table::Table;
 use icefold_table::commit::Committed;
 pub(crate) use icefold_table::resources::unless_cancelled;
@@ -39,8 +42,20 @@ pub(crate) struct Extension {
     pub(crate) table_functions: Mutex<Vec<String>>,
     /// Whether INSERT OVERWRITE replaces only the partitions that it writes to.
     pub(crate) overwrites_dynamically: AtomicBool,
+    pub(crate) dialect: Mutex<DialectChoice>,
+    /// What the text of each view showed, by its name in lower case.
+    pub(crate) views: Mutex<HashMap<String, Spelling>>,
+    /// By name.
+    pub(crate) prepared: Mutex<HashMap<String, Prepared>>,
     /// Whether its catalogs' storage is fenced in. DataFusion's own ways to reach files are then refused.
     pub(crate) is_fenced: bool,
+}
+
+/// A statement that PREPARE was given, and the types of its parameters if they were declared.
+#[derive(Clone)]
+pub(crate) struct Prepared {
+    pub(crate) statement: sqlparser::ast::Statement,
+    pub(crate) types: Vec<sqlparser::ast::DataType>,
 }
 
 impl Extension {
@@ -66,6 +81,10 @@ impl Extension {
 
     pub(crate) fn in_config(config: &SessionConfig) -> Arc<Self> {
         config.get_extension().unwrap_or_default()
+    }
+
+    pub(crate) fn dialect(&self) -> Dialect {
+        self.dialect.lock().dialect()
     }
 
     pub(crate) fn cluster(&self) -> Option<Arc<dyn Cluster>> {

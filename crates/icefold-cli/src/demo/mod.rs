@@ -11,6 +11,7 @@ use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray}
 use datafusion::physical_plan::{ExecutionPlan, collect};
 pub use generator::{SCALES, register_generators};
 use icefold::IcefoldContext;
+use icefold_table::say;
 
 use crate::failure::Failure;
 use crate::flags::Flags;
@@ -75,7 +76,7 @@ pub async fn run(flags: &Flags, scale: f64) -> Result<(), Failure> {
             let target = measurements.first().map_or(0, |loaded| loaded.count("file_bytes_chosen")) * 7 / 10 / 100;
             format!("OPTIMIZE TABLE {TABLE} {strategy} OPTIONS ('target-file-size' = '{target}')")
         };
-        let (started, say) = (Instant::now(), |text: String| (!flags.quiet).then(|| eprintln!("{text}")));
+        let (started, say) = (Instant::now(), |text: String| (!flags.quiet).then(|| say!("{text}")));
         say(format!("{sql};"));
         runner.query(&sql).await?;
         say(format!("  took {:.1} s\n", started.elapsed().as_secs_f64()));

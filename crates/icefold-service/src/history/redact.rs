@@ -1,7 +1,7 @@
 //! Keeps secrets, and bulk data, out of the history. What has been masked or shortened is never offered to run.
 
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
-use icefold_sql::IcefoldDialect;
+use icefold_sql::Dialect;
 use icefold_table::is_secret;
 
 use super::Query;
@@ -28,7 +28,7 @@ impl Preamble {
 
     /// Takes note of a statement that has succeeded.
     pub(crate) fn note(&mut self, sql: &str) {
-        let tokens = Tokenizer::new(&IcefoldDialect, sql).with_unescape(false).tokenize().unwrap_or_default();
+        let tokens = Tokenizer::new(&Dialect::DataFusion, sql).with_unescape(false).tokenize().unwrap_or_default();
         let is_content = |token: &Token| !matches!(token, Token::Whitespace(_) | Token::SemiColon);
         let words =
             Vec::from_iter(tokens.iter().filter(|t| is_content(t)).take(5).map(|t| t.to_string().to_uppercase()));
@@ -65,8 +65,9 @@ pub(super) fn mask(query: &mut Query) {
 
 /// The statement, and the texts that were taken out of it.
 fn without_secrets(sql: &str) -> (String, Vec<String>) {
-    let Ok(tokens) = Tokenizer::new(&IcefoldDialect, sql).with_unescape(false).tokenize() else {
-        // Without tokens there is no telling where a value begins.
+    let tokens = Tokenizer::new(&Dialect::DataFusion, sql).with_unescape(false).tokenize().ok();
+    let Some(tokens) = tokens.filter(|_| !sql.contains("\\'") && !sql.contains("\\\"")) else {
+        // Without tokens, or with quotes that the dialects end in other places, there is no telling where a value begins.
         return (if is_secret(sql) || has_credentials(sql) { MASK } else { sql }.into(), Vec::new());
     };
     let (mut kept, mut hidden, mut follows_secret_key) = (String::new(), Vec::new(), false);

@@ -67,6 +67,7 @@ impl Failure {
         let (status, kind) = match self.kind {
             Kind::Unauthorized => (StatusCode::UNAUTHORIZED, "unauthorized"),
             Kind::ReadOnly => (StatusCode::FORBIDDEN, "read-only"),
+            Kind::TooSlow => (StatusCode::UNPROCESSABLE_ENTITY, "too-slow"),
             Kind::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too-large"),
             Kind::Busy => (StatusCode::TOO_MANY_REQUESTS, "busy"),
             Kind::Engine(ErrorKind::Invalid) | Kind::InFailedBlock => (StatusCode::BAD_REQUEST, "invalid"),

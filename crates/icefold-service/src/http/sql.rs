@@ -1,12 +1,12 @@
 //! Runs a script, and answers with its results as JSON.
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field};
-use arrow::util::display::{ArrayFormatter, FormatOptions};
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use icefold_table::bail;
+use icefold_table::text::show;
 use serde::Deserialize;
 use serde_json::{Number, Value, json};
 use tokio_util::sync::CancellationToken;
@@ -38,12 +38,13 @@ struct Room {
 
 pub(super) async fn run(State(service): Shared, body: Body) -> Result<(StatusCode, Json<Value>)> {
     let asked: Asked = read_body(body)?;
-    let pieces = icefold_sql::script::split(&asked.sql);
+    let session = Session::new(&service, "http")?;
+    let pieces = icefold_sql::script::split(&asked.sql, session.dialect());
     if pieces.is_empty() {
         bail!(Invalid, "sql holds no statement");
     }
     let cancellable = service.cancellable(&asked.id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()))?;
-    let (session, mut results) = (Session::new(&service, "http")?, Vec::new());
+    let mut results = Vec::new();
     let mut room = Room { rows_each: asked.max_rows.unwrap_or(1000), rows: MAX_ROWS, bytes: MAX_BYTES };
     for piece in &pieces {
         match statement(&session, piece.text, &mut room, &cancellable.token).await {
@@ -81,19 +82,15 @@ async fn statement(session: &Session, sql: &str, room: &mut Room, cancel: &Cance
 
 /// Whether all of them had room.
 fn add_rows(batch: &RecordBatch, rows: &mut Vec<Vec<Value>>, room: &mut Room) -> Result<bool> {
-    let (options, mut columns) = (FormatOptions::default().with_null("NULL"), Vec::new());
-    for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        columns.push((field, values.logical_nulls(), ArrayFormatter::try_new(values, &options)?));
-    }
+    let wanted = batch.slice(0, batch.num_rows().min(room.rows).min(room.rows_each));
+    let mut columns = wanted.columns().iter().map(show::texts).collect::<Result<Vec<_>, _>>()?;
     for row in 0..batch.num_rows() {
         if room.rows == 0 || rows.len() >= room.rows_each {
             return Ok(false);
         }
-        let mut cells = Vec::with_capacity(columns.len());
-        for (field, nulls, values) in &columns {
-            let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
-            cells.push(if is_null { Value::Null } else { cell(field, values.value(row).try_to_string()?) });
-        }
+        let texts = batch.schema_ref().fields().iter().zip(&mut columns);
+        let cells =
+            Vec::from_iter(texts.map(|(field, texts)| texts[row].take().map_or(Value::Null, |text| cell(field, text))));
         let size = cells.iter().map(|cell| cell.to_string().len() + 1).sum::<usize>() + 2;
         let Some(left) = room.bytes.checked_sub(size) else { return Ok(false) };
         (room.bytes, room.rows) = (left, room.rows - 1);

@@ -3,6 +3,7 @@
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::SERVER_VERSION;
+use crate::session::first_tokens;
 
 /// Drivers set these as they connect. Nothing here depends on them.
 pub(super) const DRIVER_SETTINGS: [&str; 5] =
@@ -61,9 +62,7 @@ pub(super) enum Command {
 impl Command {
     pub(super) fn of(sql: &str) -> Self {
         // The statement's own parser reports what is wrong with it.
-        let Ok(tokens) = icefold_sql::tokenize(sql) else { return Self::Rows { writes: false } };
-        let tokens = tokens.iter().map(|token| &token.token).filter(|token| !matches!(token, Token::Whitespace(_)));
-        let tokens = Vec::from_iter(tokens.take(32));
+        let Some(tokens) = first_tokens(sql) else { return Self::Rows { writes: false } };
         let words = Vec::from_iter(tokens.iter().map(|token| token.to_string().to_uppercase()));
         let show = |name: &str, value: &str| Self::Show(format!("SELECT '{value}' AS {name}"));
         match Vec::from_iter(words.iter().map(String::as_str))[..] {

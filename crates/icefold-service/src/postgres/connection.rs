@@ -57,7 +57,7 @@ impl Connection {
         let (prepared, portals, cancel) = Default::default();
         let mut transaction = Transaction::default();
         transaction.set_default(Some(is_read_only));
-        Self { wire, session, prepared, portals, transaction, cancel }
+        Self { wire, session: session.state_dialect(), prepared, portals, transaction, cancel }
     }
 
     pub(super) async fn run(mut self, stopping: &CancellationToken, interrupt: &Interrupt) -> Option<()> {
@@ -131,7 +131,7 @@ impl Connection {
             return Err(too_large());
         }
         self.close_portal("").await;
-        let pieces = icefold_sql::script::split(script);
+        let pieces = icefold_sql::script::split(script, self.session.dialect());
         if pieces.is_empty() {
             self.wire.send(Answer::EmptyQueryResponse(EmptyQueryResponse::new())).await?;
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use icefold_sql::Statement;
+use icefold_sql::{Dialect, Statement};
 use icefold_table::{bail, error};
 use pgwire::api::Type;
 use pgwire::messages::PgWireBackendMessage as Answer;
@@ -40,9 +40,9 @@ impl Connection {
         if parse.query.len() > MAX_REQUEST_BYTES {
             return Err(too_large());
         }
-        let template = match &icefold_sql::script::split(&parse.query)[..] {
-            [] => Template::new("")?,
-            [only] => Template::new(only.text)?,
+        let template = match &icefold_sql::script::split(&parse.query, self.session.dialect())[..] {
+            [] => Template::new("", Dialect::DataFusion)?,
+            [only] => Template::new(only.text, only.dialect)?,
             _ => bail!(Invalid, "a prepared statement holds one statement; send each by itself"),
         };
         let given = |at: usize| Type::from_oid(*parse.type_oids.get(at)?).filter(|kind| *kind != Type::UNKNOWN);
@@ -115,7 +115,7 @@ impl Connection {
     /// The types that a statement's columns give its parameters, by their places, as far as they do.
     async fn inferred_types(&mut self, sql: &str) -> HashMap<usize, Type> {
         // The plans of these two do not show their conditions, but that of a query of the same rows does.
-        let query = match (Command::of(sql), &icefold_sql::parse(sql)) {
+        let query = match (Command::of(sql), &icefold_sql::parse(sql, self.session.dialect().dialect())) {
             (_, Ok(Statement::Optimize(own))) if let Some(filter) = &own.filter => {
                 format!("SELECT 1 FROM {} WHERE {filter}", own.table)
             }

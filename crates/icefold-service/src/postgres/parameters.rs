@@ -7,7 +7,7 @@ use std::ops::Range;
 use arrow::datatypes::i256;
 use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
-use icefold_sql::{IcefoldDialect, quote_text};
+use icefold_sql::{Dialect, quote_text};
 use icefold_table::{Error, bail, error};
 use pgwire::api::Type;
 
@@ -26,14 +26,14 @@ pub(super) struct Template {
 }
 
 impl Template {
-    pub(super) fn new(sql: &str) -> Result<Self> {
+    pub(super) fn new(sql: &str, dialect: Dialect) -> Result<Self> {
         let (mut line, mut column, mut holes) = (1, 1, Vec::new());
         let mut places = sql.char_indices().map(|(offset, c)| {
             let here = Location { line, column };
             (line, column) = if c == '\n' { (line + 1, 1) } else { (line, column + 1) };
             (here, offset)
         });
-        let mut tokens = icefold_sql::tokenize(sql)?;
+        let mut tokens = icefold_sql::tokenize(sql, dialect)?;
         tokens.sort_by_key(|token| token.span.start);
         for token in tokens {
             let Token::Placeholder(text) = &token.token else { continue };
@@ -109,9 +109,9 @@ fn from_text(text: &str, kind: &str) -> Option<String> {
         "bool" => boolean(text)?.to_string().to_uppercase(),
         "bytea" => format!("X'{}'", text.strip_prefix("\\x").filter(|hex| hex.bytes().all(|c| c.is_ascii_hexdigit()))?),
         "date" => format!("DATE {}", quote_text(text.split(' ').next()?)),
-        "time" => format!("arrow_cast({}, 'Time64(Microsecond)')", quote_text(without_offset(text))),
-        "timestamp" => format!("arrow_cast({}, 'Timestamp(Microsecond, None)')", quote_text(without_offset(text))),
-        "timestamptz" => format!("arrow_cast({}, 'Timestamp(Microsecond, Some(\"+00:00\"))')", quote_text(text)),
+        "time" => format!("CAST({} AS TIME)", quote_text(without_offset(text))),
+        "timestamp" => format!("CAST({} AS TIMESTAMP_NTZ)", quote_text(without_offset(text))),
+        "timestamptz" => cast("TIMESTAMP_LTZ"),
         "interval" => format!("INTERVAL {}", quote_text(text)),
         "uuid" => format!("X'{}'", uuid::Uuid::parse_str(text).ok()?.simple()),
         _ => quote_text(text),
@@ -149,7 +149,7 @@ pub(super) fn has_offset(value: &[u8]) -> bool {
 
 /// `sql` with `other` in place of its first word.
 pub(super) fn with_first_word(sql: &str, other: &str) -> String {
-    let tokens = Tokenizer::new(&IcefoldDialect, sql).with_unescape(false).tokenize().unwrap_or_default();
+    let tokens = Tokenizer::new(&Dialect::DataFusion, sql).with_unescape(false).tokenize().unwrap_or_default();
     let rest = tokens.iter().skip_while(|token| matches!(token, Token::Whitespace(_))).skip(1);
     rest.fold(other.into(), |text: String, token| text + &token.to_string())
 }
@@ -171,7 +171,7 @@ fn from_binary(value: &[u8], kind: &str) -> Option<String> {
         "bytea" => value.iter().fold("\\x".into(), |hex: String, byte| hex + &format!("{byte:02x}")),
         "date" => NaiveDate::from(epoch).checked_add_signed(TimeDelta::try_days(integer()?)?)?.to_string(),
         "time" => (NaiveTime::MIN + TimeDelta::microseconds(integer()?)).to_string(),
-        "timestamp" | "timestamptz" => epoch.checked_add_signed(TimeDelta::microseconds(integer()?))?.to_string(),
+        "timestamp" | "timestamptz" => format!("{}Z", epoch.checked_add_signed(TimeDelta::microseconds(integer()?))?),
         "uuid" => uuid::Uuid::from_slice(value).ok()?.to_string(),
         "text" | "varchar" | "bpchar" | "name" | "json" => String::from_utf8(value.into()).ok()?,
         _ => return None,
@@ -198,7 +198,7 @@ mod tests {
 
     #[test]
     fn values_stay_values() {
-        let template = Template::new("SELECT 'é$1', 1-$2 -- $3\n, $1").unwrap();
+        let template = Template::new("SELECT 'é$1', 1-$2 -- $3\n, $1", Dialect::DataFusion).unwrap();
         let text = literal(Some(b"'; DROP TABLE t --"), None, false).unwrap();
         let number = literal(Some(&(-5i16).to_be_bytes()), Some(&Type::INT2), true).unwrap();
         assert_eq!(template.parameters(), 2);

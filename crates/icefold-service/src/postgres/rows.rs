@@ -4,12 +4,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
-use arrow::error::ArrowError;
-use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, Schema, TimeUnit};
 use icefold_table::schema::UTC;
+use icefold_table::text::show;
 use icefold_table::{bail, error};
 use pgwire::api::Type;
 use pgwire::api::results::{DataRowEncoder, FieldFormat, FieldInfo};
@@ -99,9 +98,16 @@ impl Columns {
 }
 
 fn column(values: &ArrayRef, info: &FieldInfo) -> Result<Column> {
+    // The encoder would send a time that it cannot spell as null.
+    if matches!(values.data_type(), DataType::Date32 | DataType::Timestamp(..)) {
+        let ticks = cast(values, &DataType::Int64)?;
+        let ticks = ticks.as_primitive::<Int64Type>();
+        let ends = Int64Array::from(vec![arrow::compute::min(ticks), arrow::compute::max(ticks)]);
+        show::texts(&cast(&ends, values.data_type())?)?;
+    }
     let plain = match values.data_type() {
         DataType::Dictionary(_, kind) => return column(&cast(values, kind)?, info),
-        kind if kind.is_nested() => return json(values),
+        kind if kind.is_nested() => return Ok(Column::Encoded(show::json(values)?.into_iter().collect())),
         _ if *info.datatype() == Type::NUMERIC || *info.datatype() == Type::TEXT => {
             let texts = cast(values, &DataType::Utf8)?;
             let texts = texts.as_string::<i32>();
@@ -126,69 +132,11 @@ fn column(values: &ArrayRef, info: &FieldInfo) -> Result<Column> {
     Ok(Column::Typed(Field::new("", plain.clone(), true), cast(values, &plain)?))
 }
 
-fn json(values: &ArrayRef) -> Result<Column> {
-    let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(EveryFloat));
-    // A JSON object has no place for keys that are not text.
-    let values = cast(values, &with_text_keys(values.data_type()))?;
-    let field = Arc::new(Field::new("", values.data_type().clone(), true));
-    let mut encoder = make_encoder(&field, &values, &options)?;
-    let encoded = (0..values.len()).map(|row| {
-        let mut text = Vec::new();
-        (!encoder.is_null(row)).then(|| encoder.encode(row, &mut text)).map(|()| text)
-    });
-    Ok(Column::Encoded(encoded.collect()))
-}
-
 fn float_text(arrows: &str) -> &str {
     match arrows {
         "inf" => "Infinity",
         "-inf" => "-Infinity",
         number => number.strip_suffix(".0").unwrap_or(number),
-    }
-}
-
-/// JSON has no NaN or infinity. Arrow would write null for them, and PostgreSQL writes strings.
-#[derive(Debug)]
-struct EveryFloat;
-
-struct Floats(StringArray);
-
-impl EncoderFactory for EveryFloat {
-    fn make_default_encoder<'a>(
-        &self,
-        _field: &'a FieldRef,
-        values: &'a dyn Array,
-        _options: &'a EncoderOptions,
-    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        let texts = values.data_type().is_floating().then(|| cast(values, &DataType::Utf8)).transpose()?;
-        Ok(texts
-            .map(|texts| NullableEncoder::new(Box::new(Floats(texts.as_string().clone())), values.nulls().cloned())))
-    }
-}
-
-impl Encoder for Floats {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        match self.0.value(row) {
-            text @ ("NaN" | "inf" | "-inf") => out.extend(format!("\"{}\"", float_text(text)).bytes()),
-            number => out.extend(number.bytes()),
-        }
-    }
-}
-
-fn with_text_keys(kind: &DataType) -> DataType {
-    let retyped = |field: &FieldRef, kind| Arc::new(field.as_ref().clone().with_data_type(kind));
-    let inner = |field: &FieldRef| retyped(field, with_text_keys(field.data_type()));
-    match kind {
-        DataType::List(item) => DataType::List(inner(item)),
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(inner).collect()),
-        DataType::Map(entry, is_sorted) => match entry.data_type() {
-            DataType::Struct(pair) if pair.len() == 2 => {
-                let pair = [retyped(&pair[0], DataType::Utf8), inner(&pair[1])];
-                DataType::Map(retyped(entry, DataType::Struct(pair.into())), *is_sorted)
-            }
-            _ => kind.clone(),
-        },
-        _ => kind.clone(),
     }
 }
 

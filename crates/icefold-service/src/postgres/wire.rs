@@ -106,6 +106,7 @@ pub(super) fn describe(severity: &str, failure: &Failure) -> ErrorInfo {
         Kind::Unauthorized => "28000",
         Kind::ReadOnly => "25006",
         Kind::InFailedBlock => "25P02",
+        Kind::TooSlow => "57014",
         Kind::TooLarge => "54000",
         Kind::Busy => "53000",
         Kind::Engine(ErrorKind::Invalid) if failure.place.is_some() => "42601",

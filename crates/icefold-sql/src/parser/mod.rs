@@ -11,7 +11,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::ast::{ColumnDefinition, Name, Options, SortColumn, Statement, Strategy};
-use crate::{IcefoldDialect, ParseError};
+use crate::{Dialect, ParseError};
 
 /// How deeply expressions, queries and types may nest.
 pub const MAX_NESTING: usize = 100;
@@ -21,8 +21,8 @@ const MAX_CHAIN: usize = 2000;
 type Result<T> = std::result::Result<T, ParserError>;
 
 /// Parses one statement, which may end in a semicolon.
-pub fn parse(sql: &str) -> std::result::Result<Statement, ParseError> {
-    run(sql, |parser| {
+pub fn parse(sql: &str, dialect: Dialect) -> std::result::Result<Statement, ParseError> {
+    run_in(dialect, sql, |parser| {
         let statement = parser.statement()?;
         if statement != Statement::Other {
             while parser.inner.consume_token(&Token::SemiColon) {}
@@ -57,15 +57,25 @@ pub fn parse_sort_order(text: &str) -> std::result::Result<Strategy, ParseError>
     run(text, |parser| parser.sort_order().and_then(|order| parser.expect_end().map(|()| order)))
 }
 
-/// Parses the `where` of a procedure.
+/// Parses the `where` of a procedure, which is in the dialect of Spark, as the procedures are.
 pub fn parse_condition(text: &str) -> std::result::Result<sqlparser::ast::Expr, ParseError> {
-    run(text, |parser| parser.inner.parse_expr().and_then(|condition| parser.expect_end().map(|()| condition)))
+    run_in(Dialect::Spark, text, |parser| {
+        parser.inner.parse_expr().and_then(|condition| parser.expect_end().map(|()| condition))
+    })
 }
 
 fn run<T>(sql: &str, parse: impl FnOnce(&mut IcefoldParser) -> Result<T>) -> std::result::Result<T, ParseError> {
-    let tokens = crate::tokenize(sql)?;
+    run_in(Dialect::DataFusion, sql, parse)
+}
+
+fn run_in<T>(
+    dialect: Dialect,
+    sql: &str,
+    parse: impl FnOnce(&mut IcefoldParser) -> Result<T>,
+) -> std::result::Result<T, ParseError> {
+    let tokens = crate::tokenize(sql, dialect)?;
     check_limits(&tokens)?;
-    let inner = Parser::new(&IcefoldDialect).with_tokens_with_locations(tokens).with_recursion_limit(MAX_NESTING);
+    let inner = Parser::new(dialect.grammar()).with_tokens_with_locations(tokens).with_recursion_limit(MAX_NESTING);
     parse(&mut IcefoldParser { inner }).map_err(|error| ParseError::from_parser(&error, sql))
 }
 
@@ -162,6 +172,14 @@ impl IcefoldParser {
         } else if self.take("SET TIME ZONE") || self.take("SET TIMEZONE") {
             let _ = self.take("TO") || self.inner.consume_token(&Token::Eq);
             Statement::SetTimeZone(self.text_until(&[Token::SemiColon], "a time zone")?)
+        } else if self.take("SET icefold") {
+            let place = self.inner.peek_token().span.start;
+            let wrong = |message: &str| ParserError::ParserError(format!("{message}{place}"));
+            if !(self.inner.consume_token(&Token::Period) && self.take("dialect")) {
+                return Err(wrong("the only setting of Icefold's is icefold.dialect"));
+            }
+            let _ = self.take("TO") || self.inner.consume_token(&Token::Eq);
+            Statement::SetDialect(self.text_until(&[Token::SemiColon], "a dialect")?.parse().map_err(wrong)?)
         } else if let Some(engine) = ["spark", "hive"].into_iter().find(|engine| self.take(&format!("SET {engine}"))) {
             let key = format!("{engine}{}", self.text_until(&[Token::Eq], "a setting")?);
             self.inner.expect_token(&Token::Eq)?;

@@ -1,7 +1,7 @@
 //! `OPTIMIZE`.
 
 use sqlparser::parser::ParserError;
-use sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::{Token, Word};
 
 use super::{IcefoldParser, Result, run};
 use crate::ast::{Optimize, Options, SortColumn, Strategy};
@@ -71,10 +71,12 @@ impl IcefoldParser {
         let next = self.inner.peek_token();
         let is_alone = matches!(self.inner.peek_nth_token_ref(1).token, Token::Comma | Token::RParen);
         match next.token {
-            Token::Word(word) if word.quote_style == Some('"') && is_alone => {
+            Token::Word(Word { value, quote_style: Some('"'), .. }) | Token::SingleQuotedString(value)
+                if is_alone && value.contains(['=', ' ']) =>
+            {
                 self.inner.advance_token();
                 let pairs =
-                    run(&word.value, |inner| inner.separated(Self::pair).and_then(|p| inner.expect_end().map(|()| p)));
+                    run(&value, |inner| inner.separated(Self::pair).and_then(|p| inner.expect_end().map(|()| p)));
                 pairs.map_err(|error| {
                     ParserError::ParserError(format!("{} in the quoted options{}", error.message, next.span.start))
                 })

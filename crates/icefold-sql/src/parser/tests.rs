@@ -1,5 +1,9 @@
 use rand::prelude::*;
 
+fn parse(sql: &str) -> std::result::Result<Statement, crate::ParseError> {
+    crate::parse(sql, crate::Dialect::DataFusion)
+}
+
 use super::*;
 use crate::ast::{Optimize, Strategy, TypeName};
 use crate::{quote_name, quote_text};

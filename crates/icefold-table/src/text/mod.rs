@@ -1,7 +1,8 @@
-//! Reads CSV and JSON Lines files. What is ambiguous is an error that names the file, the line and the way out.
+//! CSV and JSON Lines files. What is ambiguous is an error that names the file, the line and the way out.
 
 pub mod csv;
 pub mod json;
+pub mod show;
 
 use std::io::{BufRead, BufReader, Read};
 
@@ -23,6 +24,13 @@ pub(crate) const MAX_COLUMNS: usize = 10_000;
 pub(crate) const BATCH_BYTES: usize = 2 << 20;
 
 pub(crate) type Text = Box<dyn BufRead + Send>;
+
+/// The bytes that these hexadecimal digits stand for.
+fn from_hex(text: &str) -> Option<Vec<u8>> {
+    let (pairs, []) = text.as_bytes().as_chunks::<2>() else { return None };
+    let digit = |byte: u8| char::from(byte).to_digit(16);
+    pairs.iter().map(|&[high, low]| Some((digit(high)? << 4 | digit(low)?) as u8)).collect()
+}
 
 /// The files at `path`, of which there is at least one.
 async fn inputs_at(storage: &Storage, path: &str) -> Result<Vec<Input>> {

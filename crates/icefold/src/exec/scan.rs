@@ -188,6 +188,7 @@ impl ExecutionPlan for ScanExec {
         };
         let batches =
             Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(open).try_flatten().map_err(external)));
+        let batches = icefold_expr::paced(batches);
         Ok(Box::pin(LimitStream::new(batches, 0, self.limit, BaselineMetrics::new(&self.baseline, partition))))
     }
 

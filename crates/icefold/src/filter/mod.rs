@@ -8,6 +8,7 @@ use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator};
 use iceberg::spec::NestedFieldRef;
+use icefold_expr::without_canonical;
 use icefold_table::predicate::{Predicate, Test};
 use icefold_table::schema::{ColumnPath, UTC, primitive_to_arrow};
 use icefold_table::{Table, Value, string_after};
@@ -15,7 +16,9 @@ use serde_json::json;
 pub(crate) use written::{Filter, choose_files};
 
 use crate::error::Result;
-use crate::null_logic::AS_WRITTEN;
+
+/// Each value of a list that is compared with a function of a column takes a search. Of more, only the ends count.
+const MAX_SEARCHES: usize = 16;
 
 pub(crate) struct Translator<'a> {
     session: &'a dyn Session,
@@ -47,9 +50,6 @@ impl<'a> Translator<'a> {
     fn when(&mut self, expr: &Expr, truth: bool) -> Predicate {
         match expr {
             Expr::Alias(alias) => self.when(&alias.expr, truth),
-            Expr::ScalarFunction(call) if let (AS_WRITTEN, [inner]) = (call.name(), &call.args[..]) => {
-                self.when(inner, truth)
-            }
             Expr::Not(inner) => self.when(inner, !truth),
             Expr::IsTrue(inner) | Expr::IsFalse(inner) if truth => self.when(inner, matches!(expr, Expr::IsTrue(_))),
             Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
@@ -116,6 +116,7 @@ impl<'a> Translator<'a> {
 
     /// The column that `expr` is, but for a cast that changes no value.
     fn column(&self, expr: &Expr) -> Option<ColumnPath> {
+        let expr = without_canonical(expr).unwrap_or(expr);
         let Expr::Cast(cast) = expr else { return ColumnPath::by_name(self.fields, &column_names(expr)?).ok() };
         let column = self.column(&cast.expr)?;
         is_same_kind(&primitive_to_arrow(&column.kind, UTC), cast.field.data_type()).then_some(column)
@@ -144,17 +145,41 @@ impl<'a> Translator<'a> {
             _ if literal.is_null() => Some(Predicate::NEVER),
             // DataFusion puts a NaN with its sign set below everything, and the scan never returns one.
             Some((_, Value::Float(number))) if number.is_nan() && number.is_sign_negative() => Some(Predicate::ALWAYS),
+            // Bounds and rows tell -0.0 from 0.0, and such a comparison does not.
+            Some((id, Value::Float(0.0))) if without_canonical(operand).is_some() => {
+                let [below, above] = [-0.0, 0.0].map(Value::Float);
+                Some(match op {
+                    Operator::Eq => Predicate::is_in(id, [below, above]),
+                    Operator::NotEq => Predicate::Test(id, Test::NotIn(vec![below, above])),
+                    Operator::Lt | Operator::GtEq => Predicate::Test(id, test(below)),
+                    _ => Predicate::Test(id, test(above)),
+                })
+            }
             Some((id, value)) => Some(Predicate::Test(id, test(value))),
-            None => self.compare_monotone(operand, op, literal),
+            None => self.compare_monotone(without_canonical(operand).unwrap_or(operand), op, literal),
         }
     }
 
     fn is_in(&self, operand: &Expr, list: &[Expr], truth: bool) -> Option<Predicate> {
-        let literals: Vec<&ScalarValue> = list.iter().map(Expr::as_literal).collect::<Option<_>>()?;
+        let mut literals: Vec<&ScalarValue> = list.iter().map(Expr::as_literal).collect::<Option<_>>()?;
+        if !truth && literals.iter().any(|literal| literal.is_null()) {
+            return Some(Predicate::NEVER);
+        }
+        literals.retain(|literal| !literal.is_null());
         let direct = self.column(operand).and_then(|column| {
             let values = literals.iter().map(|literal| Self::value(&column, literal).filter(|value| !value.is_nan()));
-            Some((column.id, values.collect::<Option<Vec<_>>>()?))
+            let mut values = values.collect::<Option<Vec<_>>>()?;
+            let has_zero =
+                without_canonical(operand).is_some() && values.iter().any(|own| matches!(own, Value::Float(0.0)));
+            values.extend(has_zero.then_some(Value::Float(-0.0)));
+            Some((column.id, values))
         });
+        if direct.is_none() && self.column(operand).is_none() && literals.len() > MAX_SEARCHES {
+            let order = |a: &&ScalarValue, b: &&ScalarValue| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal);
+            let (least, most) = (literals.iter().copied().min_by(order)?, literals.iter().copied().max_by(order)?);
+            let ends = [self.compare(operand, Operator::GtEq, least)?, self.compare(operand, Operator::LtEq, most)?];
+            return Some(if truth { Predicate::All(ends.into()) } else { Predicate::ALWAYS });
+        }
         let each = |op| literals.iter().map(|literal| self.compare(operand, op, literal)).collect::<Option<Vec<_>>>();
         match direct {
             Some((id, values)) if truth => Some(Predicate::is_in(id, values)),

@@ -12,6 +12,7 @@ use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast, ident};
+use icefold_expr::{has_changing_offset, order_keeping_operand};
 use icefold_table::Value;
 use icefold_table::predicate::{Predicate, Test};
 use icefold_table::schema::ColumnPath;
@@ -70,9 +71,17 @@ impl Translator<'_> {
         };
         let (equal_from, above_from) = (first(false)?, first(true)?);
 
-        // A few zones have set their clocks back across midnight, so there a date can come twice.
+        // Where clocks change, order is kept only between times that are further apart than the change. That is an
+        // hour or so, which can make a date come twice, but a few zones have skipped a whole day.
+        let changes = |part: &Expr| {
+            let zone = if let Ok(DataType::Timestamp(_, zone)) = part.get_type(&self.schema) { zone } else { None };
+            Ok(zone.is_some_and(|zone| has_changing_offset(&zone)))
+        };
+        let hours = if matches!(literal.data_type(), DataType::Timestamp(..)) { 26 } else { 2 };
         let slack = match &own {
-            DataType::Timestamp(_, Some(zone)) if zone.contains('/') && !self.is_for_rewrite => per_day(&own)? / 12,
+            DataType::Timestamp(..) if !self.is_for_rewrite && operand.exists(changes).ok()? => {
+                per_day(&own)? / 24 * hours
+            }
             _ => 0,
         };
         let below = |end: i128| Predicate::Test(id, Test::Lt(Value::Int(end + slack)));
@@ -82,8 +91,10 @@ impl Translator<'_> {
             Operator::LtEq => below(above_from),
             Operator::Gt => from(above_from),
             Operator::GtEq => from(equal_from),
-            Operator::Eq if equal_from == above_from => Predicate::NEVER,
-            Operator::Eq if equal_from + 1 == above_from => Predicate::is_in(id, [Value::Int(equal_from)]),
+            Operator::Eq if slack == 0 && equal_from == above_from => Predicate::NEVER,
+            Operator::Eq if slack == 0 && equal_from + 1 == above_from => {
+                Predicate::is_in(id, [Value::Int(equal_from)])
+            }
             Operator::Eq => Predicate::All(vec![from(equal_from), below(above_from)]),
             _ => Predicate::Any(vec![below(equal_from), from(above_from)]),
         };
@@ -104,6 +115,9 @@ impl Translator<'_> {
             _ if !is_ordered(expr) => return None,
             _ if column_names(expr).is_some() => return Some(expr),
             Expr::Cast(Cast { expr, .. }) | Expr::TryCast(TryCast { expr, .. }) => expr,
+            _ if let Some((inner, constants)) = order_keeping_operand(expr) => {
+                constants.iter().all(|shift| self.keeps_order(inner, shift)).then_some(inner)?
+            }
             Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
                 ("year" | "to_date", [inner]) | ("date_add" | "date_sub", [inner, Expr::Literal(..)]) => inner,
                 ("date_part", [part, inner]) if is_year(part) => inner,
@@ -116,14 +130,18 @@ impl Translator<'_> {
                     (Operator::Plus, Some(shift), _) => (right, shift),
                     _ => return None,
                 };
-                // A month after 30 January at 23:00 is later than a month after 31 January at 01:00.
-                let has_months = matches!(shift, ScalarValue::IntervalYearMonth(_))
-                    || matches!(shift, ScalarValue::IntervalMonthDayNano(Some(interval)) if interval.months != 0);
-                (!has_months || inner.get_type(&self.schema).ok()? == Date32).then_some(inner)?
+                self.keeps_order(inner, shift).then_some(inner)?
             }
             _ => return None,
         };
         self.source(inner)
+    }
+
+    /// A month after 30 January at 23:00 is later than a month after 31 January at 01:00.
+    fn keeps_order(&self, shifted: &Expr, shift: &ScalarValue) -> bool {
+        let has_months = matches!(shift, ScalarValue::IntervalYearMonth(_))
+            || matches!(shift, ScalarValue::IntervalMonthDayNano(Some(interval)) if interval.months != 0);
+        !has_months || shifted.get_type(&self.schema).is_ok_and(|kind| kind == DataType::Date32)
     }
 }
 

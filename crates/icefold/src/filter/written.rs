@@ -9,6 +9,7 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, ExprSchemable, ident};
 use iceberg::spec::{PrimitiveType, Type};
+use icefold_sql::Dialect;
 use icefold_table::predicate::Predicate;
 use icefold_table::schema::{ColumnPath, Form, Strings};
 use icefold_table::{Table, bail, error, names};
@@ -21,7 +22,8 @@ use crate::session::Extension;
 /// One condition, from SQL or from the builder.
 #[derive(Debug, Clone)]
 pub(crate) enum Filter {
-    Sql(Box<ast::Expr>),
+    /// In this dialect, or else in the session's.
+    Sql(Box<ast::Expr>, Option<Dialect>),
     Built(Box<Expr>),
     Translated(Predicate),
 }
@@ -39,24 +41,27 @@ pub(crate) fn choose_files(state: &SessionState, table: &Table, filters: &[Filte
                 parts.push(predicate.clone());
                 continue;
             }
-            Filter::Built(expr) => (**expr).clone(),
-            Filter::Sql(sql) => {
-                let expr = ast::ExprWithAlias { expr: with_exact_names((**sql).clone(), table)?, alias: None };
-                state.create_logical_expr_from_sql_expr(expr, &schema)?
+            Filter::Built(expr) => {
+                (**expr).clone().transform_up(|part| Ok(Transformed::yes(fitted(part, table, &schema)?)))?.data
+            }
+            Filter::Sql(sql, dialect) => {
+                let dialect = dialect.unwrap_or_else(|| Extension::in_config(state.config()).dialect());
+                icefold_expr::plan_condition(state, dialect, with_exact_names((**sql).clone(), table)?, &schema)?
             }
         };
-        let expr = expr.transform_up(|expr| Ok(Transformed::yes(fitted(expr, table, &schema)?)))?.data;
         if !matches!(expr.get_type(&schema)?, DataType::Boolean | DataType::Null) {
             bail!(Invalid, "the WHERE of OPTIMIZE must be a condition, and {} is none", expr.human_display());
         }
-        parts.push(translator.translate(&crate::constant::simplify(state, expr, &schema)?));
-    }
-    if let Some(unknown) = translator.unknown.first() {
-        bail!(
-            Invalid,
-            "OPTIMIZE cannot choose files by {}, which says nothing about their bounds or partitions; compare a column with a constant",
-            unknown.human_display()
-        );
+        parts.push(translator.translate(&icefold_expr::constant_folded(state, expr, &schema)?));
+        if let Some(unknown) = translator.unknown.first() {
+            // What SQL has been lowered to is no longer what the user wrote.
+            let shown =
+                if let Filter::Sql(sql, _) = filter { sql.to_string() } else { unknown.human_display().to_string() };
+            bail!(
+                Invalid,
+                "OPTIMIZE cannot choose files by {shown}, which says nothing about their bounds or partitions; compare a column with a constant"
+            );
+        }
     }
     Ok(Predicate::All(parts))
 }
@@ -153,7 +158,7 @@ fn exact_names(table: &Table, idents: &[Ident]) -> Result<Option<Vec<Ident>>> {
     Ok(Some(exact))
 }
 
-/// Spells a column exactly, and gives the literals that a column is compared with that column's type.
+/// For the builder: spells a column exactly, and gives the literals that a column is compared with that column's type.
 fn fitted(mut expr: Expr, table: &Table, schema: &DFSchema) -> Result<Expr> {
     let operands: Vec<&mut Expr> = match &mut expr {
         Expr::Column(column) => {

@@ -69,7 +69,7 @@ impl Request {
 
 impl From<Optimize> for Request {
     fn from(Optimize { table, full, filter, strategy, options }: Optimize) -> Self {
-        let filters = filter.into_iter().map(|filter| Filter::Sql(filter.into())).collect();
+        let filters = filter.into_iter().map(|filter| Filter::Sql(filter.into(), None)).collect();
         Self { full, filters, strategy, options, ..Self::new(table) }
     }
 }

@@ -9,7 +9,7 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionConfig;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use icefold_sql::Statement;
+use icefold_sql::{Dialect, Statement};
 use icefold_table::deletes::DeletedRows;
 use icefold_table::portable::{FileList, pack};
 use icefold_table::predicate::Predicate;
@@ -43,7 +43,7 @@ pub(crate) async fn run_task(
     shuffled: Option<SendableRecordBatchStream>,
 ) -> Result<Output> {
     let mut order: Order = task.read(ORDER).await?;
-    let Statement::Optimize(statement) = icefold_sql::parse(&order.statement)? else {
+    let Statement::Optimize(statement) = icefold_sql::parse(&order.statement, Dialect::DataFusion)? else {
         bail!(Internal, "a task was given another statement than OPTIMIZE");
     };
     // An executor runs as many tasks at once as it has threads.

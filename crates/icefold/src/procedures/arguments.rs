@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 
+use arrow::datatypes::DataType;
 use chrono::{DateTime, Utc};
 use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
 use iceberg::spec::NestedFieldRef;
 use icefold_sql::ParseError;
 use icefold_sql::ast::{Argument, Options};
+use icefold_table::schema::UTC;
 use icefold_table::{bail, error, names};
 use sqlparser::ast::Expr;
 
@@ -130,7 +132,11 @@ impl<'a> Arguments<'a> {
 
     pub(crate) fn map(&self, name: &str) -> Result<Options> {
         let expected = "a map, such as map('key', 'value')";
-        let text = |expr| self.read(name, expr, expected, |value| Some(value.to_string()));
+        let text = |expr| {
+            self.read(name, expr, expected, |value| {
+                icefold_expr::converted(value, &DataType::Utf8, UTC).ok().map(|text| text.to_string())
+            })
+        };
         match self.given.get(name) {
             Some(Argument::Map(pairs)) => pairs.iter().map(|(key, value)| Ok((text(key)?, text(value)?))).collect(),
             Some(_) => self.wrong(name, expected),

@@ -1,6 +1,7 @@
 //! The procedures that write files again.
 
 use arrow::datatypes::DataType::{Int32, Int64};
+use icefold_sql::Dialect;
 use icefold_sql::ast::Strategy;
 use icefold_table::bail;
 
@@ -44,7 +45,9 @@ pub(super) const PROCEDURES: &[Procedure] = &[
 ];
 
 fn filter(arguments: &Arguments) -> Result<Option<Filter>> {
-    Ok(arguments.sql("where", icefold_sql::parse_condition)?.map(|condition| Filter::Sql(condition.into())))
+    Ok(arguments
+        .sql("where", icefold_sql::parse_condition)?
+        .map(|condition| Filter::Sql(condition.into(), Some(Dialect::Spark))))
 }
 
 fn data_files(arguments: &Arguments) -> Result<Work> {

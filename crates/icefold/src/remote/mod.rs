@@ -63,9 +63,10 @@ pub fn background_tasks(ctx: &SessionContext) -> TaskTracker {
     Extension::of(ctx).tasks.clone()
 }
 
-/// Adds the functions that Icefold adds to every session.
+/// Adds all the functions that a client's plans may call.
 pub fn register_functions(state: &mut SessionState) {
     crate::functions::register(state);
+    icefold_expr::register_kernels(state);
 }
 
 /// What a task does.

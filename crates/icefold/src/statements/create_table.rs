@@ -7,7 +7,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::DataFrame;
 use iceberg::spec::{NestedFieldRef, PrimitiveType, Schema, SortOrder, Type, UnboundPartitionSpec};
 use icefold_sql::ast::CreateTable;
@@ -18,7 +18,7 @@ use icefold_table::{ErrorKind, Table, bail};
 use sqlparser::ast::{self, SelectItem, SetExpr};
 
 use super::alter_table::{check_writable, cluster_keys};
-use super::{Handled, Scope, query, types};
+use super::{Handled, Scope, planning, types};
 use crate::catalog::{IcebergProvider, Version};
 use crate::error::Result;
 use crate::session::Extension;
@@ -54,7 +54,7 @@ pub(super) async fn run(scope: &Scope<'_>, statement: CreateTable) -> Handled {
     if let Some(query) = statement.query {
         let aliases = aliases(&query);
         let planned =
-            query::plan(scope, datafusion::sql::parser::Statement::Statement(ast::Statement::Query(query).into()))
+            planning::plan(scope, datafusion::sql::parser::Statement::Statement(ast::Statement::Query(query).into()))
                 .await?;
         if fields.is_empty() {
             // DataFusion lowers an unquoted alias, where Spark keeps it as typed.
@@ -65,8 +65,8 @@ pub(super) async fn run(scope: &Scope<'_>, statement: CreateTable) -> Handled {
                 Some(alias) => Arc::new((**field).clone().with_name(alias)),
                 None => field.clone(),
             };
-            fields = iceberg_fields(&Vec::from_iter(planned.0.schema().fields().iter().map(as_typed)), &mut 0)?;
-            keep_uuids(&mut fields, &planned.0)?;
+            fields = iceberg_fields(&Vec::from_iter(planned.plan.schema().fields().iter().map(as_typed)), &mut 0)?;
+            keep_uuids(&mut fields, &planned.plan)?;
         }
         rows = Some(planned);
     }
@@ -96,7 +96,7 @@ pub(super) async fn run(scope: &Scope<'_>, statement: CreateTable) -> Handled {
     check_writable(&table)?;
 
     let created = match rows {
-        Some((plan, shuffles)) => insert(scope, table, plan, shuffles).await,
+        Some(rows) => insert(scope, table, rows.plan, rows.shuffles).await,
         None => {
             Extension::in_config(scope.state.config())
                 .run_to_the_end(|_| async move { Ok(table.update(|_| Ok(Vec::new())).await?) })
@@ -143,16 +143,16 @@ async fn insert(scope: &Scope<'_>, table: Table, rows: LogicalPlan, shuffles: bo
     if given.fields().len() != wanted.fields().len() {
         bail!(Invalid, "the table has {} columns, and the query gives {}", wanted.fields().len(), given.fields().len());
     }
-    let columns = given.columns().into_iter().zip(wanted.fields());
-    let columns =
-        columns.map(|(column, field)| Ok(Expr::Column(column).cast_to(field.data_type(), &given)?.alias(field.name())));
-    let rows = LogicalPlanBuilder::new(rows).project(columns.collect::<Result<Vec<_>>>()?)?.build()?;
+    let rows = icefold_expr::assigned_rows(&scope.state, scope.dialect(), rows, wanted.fields())?;
+    let columns = rows.schema().columns().into_iter().zip(wanted.fields());
+    let columns = Vec::from_iter(columns.map(|(column, field)| Expr::Column(column).alias(field.name())));
+    let rows = LogicalPlanBuilder::new(rows).project(columns)?.build()?;
     let plan = LogicalPlanBuilder::insert_into(
         rows,
         table.name().name.as_str(),
         provider_as_source(Arc::new(provider)),
         InsertOp::Append,
     )?;
-    DataFrame::new(scope.state.clone(), plan.build()?).collect().await?;
+    DataFrame::new(scope.adapted(), plan.build()?).collect().await?;
     Ok(())
 }

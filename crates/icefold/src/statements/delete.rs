@@ -5,7 +5,7 @@ use icefold_table::bail;
 use sqlparser::ast::{self, Delete, FromTable, SetExpr, TableFactor};
 
 use super::spelling::name_of;
-use super::{Handled, Scope, query};
+use super::{Handled, Scope, planning};
 use crate::delete::{self, Query};
 use crate::error::Result;
 
@@ -19,12 +19,12 @@ pub(super) async fn for_truncate(scope: &Scope<'_>, statement: Statement) -> Res
         if partitions.is_some() {
             bail!(Unsupported, "TRUNCATE takes no PARTITION; use DELETE with a WHERE");
         }
-        return query::parse(scope, &format!("DELETE FROM {}", name_of(&only.name)));
+        return planning::parse(scope, &format!("DELETE FROM {}", name_of(&only.name)));
     }
     Ok(statement)
 }
 
-pub(super) async fn run(scope: &Scope<'_>, statement: &Delete) -> Handled {
+pub(super) async fn run(scope: &Scope<'_>, statement: &Delete, sql: &str) -> Handled {
     let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &statement.from;
     let Some(TableFactor::Table { name, .. }) = from.first().map(|first| &first.relation) else { return Ok(None) };
     if scope.resolver().part(&name_of(name)).await?.is_none() {
@@ -36,10 +36,12 @@ pub(super) async fn run(scope: &Scope<'_>, statement: &Delete) -> Handled {
     if has_more || output.is_some() || from.len() > 1 || !from[0].joins.is_empty() {
         bail!(Unsupported, "DELETE takes one table and a WHERE, which may have subqueries, and no other clause");
     }
-    let mut select = query::template("SELECT 1")?;
+    let mut select = planning::template("SELECT 1")?;
     if let SetExpr::Select(select) = &mut *select.body {
         (select.from, select.selection) = (from.clone(), statement.selection.clone());
     }
-    let (plan, _) = query::plan(scope, Statement::Statement(ast::Statement::Query(select).into())).await?;
-    delete::plan(&scope.state, Query::of(&plan)?).map(Some)
+    let planned =
+        planning::plan(scope, Statement::Statement(ast::Statement::Query(select).into())).await?.with_text(sql);
+    planned.check_unambiguous(scope, "DELETE")?;
+    delete::plan(&scope.adapted(), Query::of(&planned.plan)?).map(Some)
 }

@@ -8,6 +8,7 @@ use datafusion::datasource::ViewTable;
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use iceberg::spec::Transform;
+use icefold_expr::converted;
 use icefold_table::partition::SpecField;
 use icefold_table::schema::{ColumnPath, primitive_to_arrow};
 use icefold_table::{Value, bail, error};
@@ -16,7 +17,7 @@ use sqlparser::ast::{
 };
 
 use super::spelling::name_of;
-use super::{Scope, query};
+use super::{Scope, planning};
 use crate::constant;
 use crate::error::Result;
 use crate::session::Extension;
@@ -57,7 +58,7 @@ pub(super) async fn take_partition_clause(
             spec.fields.iter().find(|field| (field.source_id, field.transform) == (column.id, Transform::Identity));
         let Some(field) = field else { bail!(Invalid, "{column} is not a partition column of table {}", table.name()) };
         let Some(value) = value else { continue };
-        let typed = constant::value(&scope.state, value)?.cast_to(&primitive_to_arrow(&column.kind, &zone));
+        let typed = converted(&constant::value(&scope.state, value)?, &primitive_to_arrow(&column.kind, &zone), &zone);
         let typed =
             typed.map_err(|_| error!(Invalid, "{value} is no value for {column}, which is of type {}", column.kind))?;
         values.push((field.clone(), Value::from_array(&typed.to_array()?, 0)?));
@@ -80,7 +81,7 @@ pub(super) async fn take_partition_clause(
         given.rows.iter_mut().for_each(|row| row.extend(constants.iter().map(|constant| constant.1.clone())));
         return Ok(values);
     }
-    let mut outer = query::template("SELECT * FROM (SELECT 1)")?;
+    let mut outer = planning::template("SELECT * FROM (SELECT 1)")?;
     if let SetExpr::Select(select) = &mut *outer.body
         && let Some(TableFactor::Derived { subquery, .. }) = select.from.first_mut().map(|from| &mut from.relation)
     {
@@ -98,17 +99,21 @@ pub(super) async fn take_partition_clause(
 }
 
 /// DataFusion holds any VALUES of an INSERT to the table's columns, even in a subquery. Such a query is planned by
-/// itself and replaced by a function, which the returned session has.
-pub(super) async fn plan_inner_values_apart(scope: &Scope<'_>, insert: &mut Insert) -> Result<Option<SessionState>> {
+/// itself and replaced by a function, which is added to `state`.
+pub(super) async fn plan_inner_values_apart(
+    scope: &Scope<'_>,
+    state: &mut SessionState,
+    insert: &mut Insert,
+) -> Result<()> {
     let has_inner_values = |source: &&mut Box<ast::Query>| {
         !matches!(*source.body, SetExpr::Values(_)) && source.visit(&mut FindValues).is_break()
     };
-    let Some(source) = insert.source.as_mut().filter(has_inner_values) else { return Ok(None) };
-    let own = std::mem::replace(source, query::template("SELECT * FROM inserted_rows()")?);
-    let rows = scope.state.statement_to_plan(Statement::Statement(ast::Statement::Query(own).into())).await?;
-    let mut state = scope.state.clone();
+    let Some(source) = insert.source.as_mut().filter(has_inner_values) else { return Ok(()) };
+    let own = std::mem::replace(source, planning::template("SELECT * FROM inserted_rows()")?);
+    let rows = state.statement_to_plan(Statement::Statement(ast::Statement::Query(own).into())).await?;
+    let rows = icefold_expr::finish(&scope.state, scope.dialect(), rows)?;
     state.register_udtf("inserted_rows", Arc::new(Planned(Arc::new(ViewTable::new(rows, None)))));
-    Ok(Some(state))
+    Ok(())
 }
 
 struct FindValues;

@@ -8,10 +8,11 @@ mod drop_table;
 mod insert;
 mod namespaces;
 mod overwrite;
+mod planning;
+mod prepared;
 mod query;
 mod set;
 mod spelling;
-mod time_literals;
 mod time_travel;
 pub(crate) mod types;
 
@@ -26,7 +27,7 @@ use datafusion::execution::SessionState;
 use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::{self as logical, DdlStatement, DmlStatement, LogicalPlan, LogicalPlanBuilder, WriteOp};
 use datafusion::prelude::{DataFrame, SessionContext};
-use icefold_sql::Statement;
+use icefold_sql::{Dialect, DialectChoice, Statement};
 pub(crate) use set::spark as set_spark;
 pub(crate) use spelling::name_of;
 
@@ -41,6 +42,7 @@ struct Scope<'a> {
     state: SessionState,
     /// A session that may not run `CREATE EXTERNAL TABLE` must not read files another way, unless it is fenced in.
     may_read_files: bool,
+    choice: DialectChoice,
 }
 
 /// `None` if the statement is about something of the host's, and so is DataFusion's to run.
@@ -48,8 +50,9 @@ type Handled = Result<Option<DataFrame>>;
 
 pub(crate) async fn run(ctx: &SessionContext, sql: &str, options: SQLOptions) -> Result<DataFrame> {
     let may_read_files = Extension::of(ctx).is_fenced || options.verify_plan(&ddl_stand_in()).is_ok();
-    let scope = Scope { ctx, state: ctx.state(), may_read_files };
-    let statement = match icefold_sql::parse(sql) {
+    let choice = *Extension::of(ctx).dialect.lock();
+    let scope = Scope { ctx, state: ctx.state(), may_read_files, choice };
+    let statement = match icefold_sql::parse(sql, choice.dialect()) {
         Ok(statement) => statement,
         Err(_) if query::is_hosts(&scope, sql) => Statement::Other,
         Err(error) => return Err(error.into()),
@@ -87,6 +90,10 @@ pub(crate) async fn run(ctx: &SessionContext, sql: &str, options: SQLOptions) ->
         }
         Statement::Describe(name) => describe::columns(&scope, &name).await?,
         Statement::SetTimeZone(zone) => set::time_zone(ctx, &zone).await.and_then(|()| scope.done())?,
+        Statement::SetDialect(dialect) => {
+            set::dialect(ctx, dialect);
+            scope.done()?
+        }
         Statement::SetSpark { key, value } => set::spark(ctx, &key, &value).await.and_then(|()| scope.done())?,
         Statement::Other => None,
     };
@@ -108,7 +115,9 @@ fn stand_in(statement: &Statement) -> Result<Option<LogicalPlan>> {
         | Statement::DropTable { .. }
         | Statement::CreateNamespace { .. }
         | Statement::DropNamespace { .. } => Some(ddl_stand_in()),
-        Statement::Use(_) | Statement::SetTimeZone(_) | Statement::SetSpark { .. } => Some(set::plan("", "")),
+        Statement::Use(_) | Statement::SetTimeZone(_) | Statement::SetDialect(_) | Statement::SetSpark { .. } => {
+            Some(set::plan("", ""))
+        }
         Statement::Explain { .. } | Statement::ShowNamespaces { .. } | Statement::ShowTables { .. } => None,
         Statement::ShowProperties { .. } | Statement::Refresh(_) => None,
         Statement::ShowCreateTable(_) | Statement::Describe(_) | Statement::Other => None,
@@ -129,6 +138,15 @@ fn dml_stand_in() -> Result<LogicalPlan> {
 impl Scope<'_> {
     fn resolver(&self) -> Resolver<'_> {
         Resolver::new(&self.state)
+    }
+
+    fn dialect(&self) -> Dialect {
+        self.choice.dialect()
+    }
+
+    /// The session in which plans are made and run.
+    fn adapted(&self) -> SessionState {
+        icefold_expr::adapt(self.state.clone(), self.dialect())
     }
 
     /// The answer of a statement that has no result.

@@ -12,7 +12,7 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
 use icefold_table::ErrorKind;
 
-use super::{Handled, Scope, query};
+use super::{Handled, Scope, planning};
 use crate::catalog::IcebergProvider;
 use crate::error::Failure;
 use crate::exec::deferred;
@@ -37,22 +37,22 @@ pub(super) fn with_restarts(scope: &Scope<'_>, statement: Statement, plan: &Logi
         return Ok(None);
     }
     let (label, schema) = (format!("INSERT OVERWRITE {}", target.table().name()), plan.schema().inner().clone());
-    let (state, may_read_files) = (scope.ctx.state(), scope.may_read_files);
+    let (state, may_read_files, choice) = (scope.ctx.state(), scope.may_read_files, scope.choice);
     let (ctx, first) = (SessionContext::new_with_state(state.clone()), plan.clone());
     let run = move || {
         let (ctx, statement, mut plan) = (ctx.clone(), statement.clone(), first.clone());
         async move {
             let mut restarts = 0;
             loop {
-                match DataFrame::new(ctx.state(), plan.clone()).collect().await.map_err(Failure::from) {
+                let scope = Scope { ctx: &ctx, state: ctx.state(), may_read_files, choice };
+                match DataFrame::new(scope.adapted(), plan.clone()).collect().await.map_err(Failure::from) {
                     Err(failure) if failure.kind() == Some(ErrorKind::Conflict) && restarts < MAX_REPLANS => {
                         restarts += 1
                     }
                     outcome => return Ok(concat_batches(plan.schema().inner(), &outcome?)?),
                 }
                 // The columns may have changed too.
-                plan =
-                    query::plan(&Scope { ctx: &ctx, state: ctx.state(), may_read_files }, statement.clone()).await?.0;
+                plan = planning::plan(&scope, statement.clone()).await?.plan;
             }
         }
     };

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use arrow::array::timezone::Tz;
 use datafusion::logical_expr::{LogicalPlan, SetVariable, Statement};
 use datafusion::prelude::SessionContext;
+use icefold_sql::{Dialect, DialectChoice};
 use icefold_table::bail;
 use icefold_table::schema::UTC;
 use icefold_table::settings::{self, Work};
@@ -29,7 +30,20 @@ pub(super) async fn time_zone(ctx: &SessionContext, zone: &str) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn dialect(ctx: &SessionContext, dialect: Dialect) {
+    *Extension::of(ctx).dialect.lock() = DialectChoice::Stated(dialect);
+}
+
+/// A setting of Spark's also shows that the script is Spark's.
 pub(crate) async fn spark(ctx: &SessionContext, key: &str, value: &str) -> Result<()> {
+    obey_spark(ctx, key, value).await?;
+    let extension = Extension::of(ctx);
+    let mut choice = extension.dialect.lock();
+    *choice = choice.after(&icefold_sql::Statement::SetSpark { key: key.into(), value: value.into() });
+    Ok(())
+}
+
+async fn obey_spark(ctx: &SessionContext, key: &str, value: &str) -> Result<()> {
     if key.eq_ignore_ascii_case("spark.sql.session.timeZone") {
         return time_zone(ctx, value).await;
     }

@@ -370,7 +370,7 @@ impl VisitorMut for Speller {
                     self.spell(first);
                 }
             }
-            other => super::time_literals::fit_to_column(other),
+            _ => {}
         }
         Flow::Continue(())
     }

@@ -8,7 +8,7 @@ use super::Options;
 use super::reading::Reading;
 use crate::Result;
 use crate::storage::Input;
-use crate::text::{at_line, exact_decimal, shown};
+use crate::text::{at_line, exact_decimal, from_hex, shown};
 
 /// What spreadsheets and databases write for a missing value.
 const MARKERS: [&str; 13] =
@@ -53,6 +53,16 @@ impl Options {
 }
 
 impl Typed {
+    /// Such values are spelled in hexadecimal digits.
+    pub(super) fn is_bytes(&self) -> bool {
+        matches!(self.kind, PrimitiveType::Binary | PrimitiveType::Uuid | PrimitiveType::Fixed(_))
+    }
+
+    /// Whether `""` is a value in this column, and not a null.
+    pub(super) fn has_empty_value(&self, options: &Options) -> bool {
+        matches!(self.kind, PrimitiveType::String | PrimitiveType::Binary) && options.null.as_deref() != Some("\"\"")
+    }
+
     /// The cell in the spelling that Arrow casts, or a null. `None` if it is no value of this type.
     pub(super) fn canonical<'a>(&self, cell: &'a str, options: &Options) -> Option<Option<Cow<'a, str>>> {
         let cell = if self.kind == PrimitiveType::String { cell } else { cell.trim() };
@@ -60,6 +70,15 @@ impl Typed {
             matches!(self.kind, PrimitiveType::Time | PrimitiveType::Timestamp | PrimitiveType::Timestamptz);
         if is_in_micros && has_nanoseconds(cell) {
             return None;
+        }
+        if self.is_bytes() && !options.is_null(cell) {
+            let digits = if self.kind == PrimitiveType::Uuid { cell.replace('-', "") } else { cell.into() };
+            let length = from_hex(&digits)?.len() as u64;
+            let fits = match self.kind {
+                PrimitiveType::Fixed(own) => length == own,
+                _ => length == 16 || self.kind == PrimitiveType::Binary,
+            };
+            return fits.then(|| Some(digits.into()));
         }
         let Some(reading) = self.reading.as_ref().filter(|_| !options.is_null(cell)) else {
             return Some((!options.is_null(cell)).then_some(cell.into()));
@@ -99,8 +118,7 @@ impl Evidence {
     pub(super) fn new(declared: Option<&NestedFieldRef>, options: &Options) -> Self {
         use PrimitiveType::*;
         // What no text can be cast to stays text.
-        let declared =
-            declared.map(|field| field.field_type.as_primitive_type().filter(|kind| !matches!(kind, Uuid | Fixed(_))));
+        let declared = declared.map(|field| field.field_type.as_primitive_type());
         let declared = declared.map(|kind| kind.cloned().unwrap_or(String)).or(options.all_text.then_some(String));
         let (numbers, dates) = (Reading::numbers(options.decimal), Reading::dates(options.date_format.as_deref()));
         let readings = match &declared {

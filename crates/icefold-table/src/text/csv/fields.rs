@@ -2,7 +2,7 @@
 //!
 //! The `csv` crate reads on past a misplaced or missing quote, and so would join rows without a word.
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Cursor, Read};
 
 use super::Options;
 use crate::Result;
@@ -23,6 +23,8 @@ pub(super) struct Fields {
     /// Each field, followed by one byte, so that all begin and end between characters.
     cells: String,
     ends: Vec<usize>,
+    /// The places of the fields that were in quotes.
+    quoted: Vec<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,6 +53,7 @@ impl Fields {
             raw: Vec::new(),
             cells: String::new(),
             ends: Vec::new(),
+            quoted: Vec::new(),
         }
     }
 
@@ -64,10 +67,15 @@ impl Fields {
         self.ends.get(place).and_then(|end| self.cells.get(start..*end)).unwrap_or_default()
     }
 
+    /// An empty field in quotes is an empty string, and any other is null.
+    pub(super) fn is_quoted(&self, place: usize) -> bool {
+        self.quoted.binary_search(&place).is_ok()
+    }
+
     /// Moves to the next row that has any value, or returns false.
     pub(super) fn advance(&mut self) -> Result<bool> {
         while self.split()? {
-            if !self.cells.trim_start().is_empty() {
+            if !self.quoted.is_empty() || !self.cells.trim_start().is_empty() {
                 return Ok(true);
             }
         }
@@ -78,6 +86,7 @@ impl Fields {
         let (mut cells, mut state) = (std::mem::take(&mut self.cells).into_bytes(), State::Start);
         cells.clear();
         self.ends.clear();
+        self.quoted.clear();
         self.line = self.next_line;
         loop {
             self.raw.clear();
@@ -89,7 +98,7 @@ impl Fields {
             // Old programs end a file with Ctrl-Z, and files that were joined have byte order marks within.
             let line = self.raw.strip_suffix(b"\n").or(self.raw.strip_suffix(b"\x1A")).unwrap_or(&self.raw);
             let line = line.strip_prefix("\u{FEFF}".as_bytes()).filter(|_| state == State::Start).unwrap_or(line);
-            for &byte in line {
+            for (at, &byte) in line.iter().enumerate() {
                 use State::*;
                 let (kept, next) = match (state, byte) {
                     (Quoted, b'"') => (None, Closing),
@@ -99,12 +108,15 @@ impl Fields {
                         cells.extend(self.escape.filter(|escape| *escape != byte));
                         (Some(byte), Quoted)
                     }
+                    (_, b'\r') if at + 1 == line.len() => (None, state),
+                    (_, b'\r') => return wrong("some lines end in LF and others in CR; save the file with one kind"),
                     _ if byte == self.delimiter => {
                         self.ends.push(cells.len());
                         (Some(b' '), Start)
                     }
                     (Start, b'"') if self.has_quotes => {
                         cells.truncate(self.ends.last().map_or(0, |end| end + 1));
+                        self.quoted.push(self.ends.len());
                         (None, Quoted)
                     }
                     (Start, b' ') => (Some(byte), Start),
@@ -139,9 +151,16 @@ impl Fields {
     }
 }
 
-/// The same text with CRLF and CR as LF.
-pub(super) fn with_line_feeds(text: Text) -> Text {
-    Box::new(BufReader::with_capacity(64 << 10, LineFeeds { text, after_return: false }))
+/// The same text with CRLF and CR as LF, unless its first line ends in LF. A CR within quotes is then part of a value.
+pub(super) fn with_line_feeds(mut text: Text) -> io::Result<Text> {
+    let mut start = Vec::new();
+    (&mut text).take(64 << 10).read_to_end(&mut start)?;
+    let ends_in_line_feed = start.iter().find(|byte| b"\r\n".contains(byte)) == Some(&b'\n');
+    let text = Box::new(Cursor::new(start).chain(text));
+    Ok(match ends_in_line_feed {
+        true => text,
+        false => Box::new(BufReader::with_capacity(64 << 10, LineFeeds { text, after_return: false })),
+    })
 }
 
 struct LineFeeds {

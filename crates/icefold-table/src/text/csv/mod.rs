@@ -7,7 +7,7 @@ mod rows;
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, StringBuilder};
+use arrow::array::{BinaryArray, RecordBatch, StringArray, StringBuilder};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::SchemaRef;
 use chrono::format::StrftimeItems;
@@ -140,13 +140,22 @@ impl CsvFiles {
                 let cell = rows.cell(place);
                 bytes += cell.len() + 8;
                 let wrong = || rows.wrong(format_args!("{} in column {name} is no {}", shown(cell), typed.kind));
-                texts.append_option(typed.canonical(cell, &self.options).ok_or_else(wrong)?);
+                let is_empty_string =
+                    cell.is_empty() && rows.row.is_quoted(place) && typed.has_empty_value(&self.options);
+                texts.append_option(if is_empty_string {
+                    Some("".into())
+                } else {
+                    typed.canonical(cell, &self.options).ok_or_else(wrong)?
+                });
             }
         }
         let strict = CastOptions { safe: false, ..CastOptions::default() };
         let cast =
             |((mut texts, field), (name, typed)): ((StringBuilder, &arrow::datatypes::FieldRef), &(String, Typed))| {
                 let texts = texts.finish();
+                if typed.is_bytes() {
+                    return Ok(cast_with_options(&from_hex(&texts), field.data_type(), &strict)?);
+                }
                 cast_with_options(&texts, field.data_type(), &strict).map_err(|_| {
                     let fails =
                         |&row: &usize| cast_with_options(&texts.slice(row, 1), field.data_type(), &strict).is_err();
@@ -164,6 +173,11 @@ impl CsvFiles {
         let columns = texts.into_iter().zip(schema.fields()).zip(&self.columns).map(cast).collect::<Result<_>>()?;
         Ok(Some(RecordBatch::try_new(schema.clone(), columns)?))
     }
+}
+
+/// The digits have been checked.
+fn from_hex(texts: &StringArray) -> BinaryArray {
+    texts.iter().map(|text| super::from_hex(text?)).collect()
 }
 
 fn survey(downloads: &Downloads, inputs: &[Input], options: &Options) -> Result<Vec<(String, Typed)>> {

@@ -116,7 +116,9 @@ fn number(text: &str, point: char, is_separator: impl Fn(char) -> bool) -> Optio
     };
     let is_well_formed = (!is_grouped || whole.split(&is_separator).enumerate().all(is_group))
         && fraction.map_or(!whole.is_empty(), |digits| !digits.is_empty() && is_digits(digits))
-        && exponent.is_none_or(|exponent| exponent.parse::<i16>().is_ok_and(|exponent| exponent.abs() < 300));
+        && exponent.is_none_or(|exponent| {
+            exponent.parse::<i16>().is_ok_and(|exponent| exponent.abs() < 300 || is_double(unsigned))
+        });
     if !is_well_formed {
         return None;
     }
@@ -137,6 +139,11 @@ fn number(text: &str, point: char, is_separator: impl Fn(char) -> bool) -> Optio
     let is_code = exponent.is_some_and(is_digits) && fraction.is_none();
     let may_be_text = is_too_long || is_code || text.starts_with('+') || (whole.len() > 1 && whole.starts_with('0'));
     Some(Read { text: spelled, is_fine, has_zone: false, may_be_text })
+}
+
+/// Whether a double holds it, without becoming zero or infinite.
+fn is_double(text: &str) -> bool {
+    text.parse::<f64>().is_ok_and(|value| value.is_finite() && value != 0.0)
 }
 
 fn has_clock(format: &str) -> bool {

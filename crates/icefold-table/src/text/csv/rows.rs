@@ -62,7 +62,8 @@ fn sniff(sample: &[u8], is_whole: bool, options: &Options) -> u8 {
 
 impl Rows {
     pub(super) fn open(downloads: &Downloads, input: &Input, options: &Options) -> Result<Self> {
-        let mut text = with_line_feeds(text::open(downloads, input, options.encoding)?);
+        let mut text = with_line_feeds(text::open(downloads, input, options.encoding)?)
+            .map_err(|cause| unreadable(input, &cause))?;
         let (mut sample, mut lines_before, mut declared) = (Vec::new(), 0, None);
         loop {
             text::read_line(&mut text, (input, lines_before + 1), &mut sample)?;

@@ -119,6 +119,10 @@ pub(crate) fn decode(
             Some(Value::Int(digits.ok_or_else(|| format!("is no {kind}, or has too many digits for one"))?))
         }
         Uuid => uuid::Uuid::parse_str(&text).ok().map(|own| Value::Bytes(own.into_bytes().into())),
+        // A query cannot tell these from a uuid, and prints them as one.
+        Fixed(16) if let (32, Ok(own)) = (text.len(), uuid::Uuid::parse_str(&text)) => {
+            Some(Value::Bytes(own.into_bytes().into()))
+        }
         Binary | Fixed(_) => match bytes(&text, encoding)?.filter(|_| is_string) {
             Some(bytes) if !matches!(kind, Fixed(length) if *length != bytes.len() as u64) => {
                 Some(Value::Bytes(bytes.into()))
@@ -155,11 +159,7 @@ fn is_rounded(text: &str, read: f64, kind: &PrimitiveType) -> bool {
 }
 
 fn bytes(text: &str, encoding: Option<Encoding>) -> Result<Option<Vec<u8>>, String> {
-    let hex = || {
-        let (pairs, []) = text.as_bytes().as_chunks::<2>() else { return None };
-        let digit = |byte: u8| char::from(byte).to_digit(16);
-        pairs.iter().map(|&[high, low]| Some((digit(high)? << 4 | digit(low)?) as u8)).collect::<Option<Vec<u8>>>()
-    };
+    let hex = || crate::text::from_hex(text);
     Ok(match encoding {
         Some(Encoding::Hex) => hex(),
         Some(Encoding::Base64Url) => URL_SAFE.decode(text).ok(),

@@ -1,0 +1,146 @@
+//! Gives the operands of comparisons, lists and CASE one type, by the rules of the dialect.
+
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::{Result, ScalarValue, internal_datafusion_err, plan_datafusion_err};
+use datafusion::logical_expr::expr::InList;
+use datafusion::logical_expr::{Between, BinaryExpr, Case, Expr, Operator, binary_expr, lit};
+
+use crate::kernels::convert::{SATURATE, converted};
+use crate::scope::{Purpose, Scope, Typed};
+
+pub(crate) fn is_comparison(op: Operator) -> bool {
+    use Operator::*;
+    matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
+}
+
+/// `operands`, all of one type unless that is left to DataFusion.
+pub(crate) fn unified(scope: Scope, mut operands: Vec<Typed>, purpose: Purpose) -> Result<Vec<Typed>> {
+    if operands.iter().any(Typed::is_parameter) {
+        return Ok(operands);
+    }
+    if purpose == Purpose::Comparison {
+        fit_constants(scope, &mut operands)?;
+    }
+    let Some(kind) = scope.rules.common_type(scope, &mut operands, purpose)? else { return Ok(operands) };
+    let fit = |operand: Typed| {
+        let expr = match (&kind, &operand.kind, purpose) {
+            (DataType::Timestamp(TimeUnit::Nanosecond, zone), own, Purpose::Comparison)
+                if !matches!(own, DataType::Timestamp(TimeUnit::Nanosecond, _)) && !is_finer_text(&operand) =>
+            {
+                let micros = scope.coerce(operand, &DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))?;
+                SATURATE.call(vec![micros], &kind)?
+            }
+            _ => scope.coerce(operand, &kind)?,
+        };
+        Ok(Typed { expr, kind: kind.clone() })
+    };
+    operands.into_iter().map(fit).collect()
+}
+
+/// Whether the text of a time has nanoseconds.
+pub(crate) fn has_nanoseconds(text: &str) -> bool {
+    let fraction = text.split_once('.').map_or("", |parts| parts.1);
+    fraction.bytes().take_while(u8::is_ascii_digit).skip(6).any(|digit| digit != b'0')
+}
+
+fn is_finer_text(operand: &Typed) -> bool {
+    operand.kind.is_string() && operand.text().is_none_or(has_nanoseconds)
+}
+
+/// Reads text beside a uuid as one. Where files are picked, every constant takes the type of its column.
+fn fit_constants(scope: Scope, operands: &mut [Typed]) -> Result<()> {
+    let Some(Typed { expr: column, kind }) = operands.iter().find(|own| own.expr.any_column_refs()).cloned() else {
+        return Ok(());
+    };
+    for operand in operands {
+        let Some(value) = operand.expr.as_literal().filter(|value| !value.is_null()) else { continue };
+        let uuid = operand.text().filter(|text| text.len() > 16).and_then(|text| uuid::Uuid::parse_str(text).ok());
+        if let (Some(uuid), DataType::FixedSizeBinary(16)) = (uuid, &kind) {
+            *operand = ScalarValue::FixedSizeBinary(16, Some(uuid.into_bytes().into())).into();
+        } else if scope.picks_files && (operand.kind.is_string() || kind.is_string() || kind == DataType::Float32) {
+            let wrong = |_| {
+                plan_datafusion_err!(
+                    "'{value}' cannot be compared with {}, which is of type {kind}",
+                    column.human_display()
+                )
+            };
+            *operand = converted(value, &kind, scope.zone).map_err(wrong)?.into();
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn unified_exprs(scope: Scope, exprs: Vec<Expr>, purpose: Purpose) -> Result<Vec<Expr>> {
+    Ok(unified(scope, scope.all_typed(exprs)?, purpose)?.into_iter().map(|operand| operand.expr).collect())
+}
+
+pub(crate) fn exactly<const N: usize, T>(operands: Vec<T>) -> Result<[T; N]> {
+    operands.try_into().map_err(|_| internal_datafusion_err!("an operand was lost"))
+}
+
+pub(crate) fn comparison(scope: Scope, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
+    let [left, right] = exactly(unified_exprs(scope, vec![left, right], Purpose::Comparison)?)?;
+    Ok(binary_expr(left, op, right))
+}
+
+/// Any other kind of expression stays as it is.
+pub(crate) fn node(scope: Scope, expr: Expr) -> Result<Expr> {
+    match expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(op) => comparison(scope, *left, op, *right),
+        Expr::Between(Between { expr, negated, low, high }) => {
+            let from = comparison(scope, (*expr).clone(), Operator::GtEq, *low.clone())?;
+            let to = comparison(scope, (*expr).clone(), Operator::LtEq, *high.clone())?;
+            let is_as_written = |test: &Expr, bound: &Expr| matches!(test, Expr::BinaryExpr(own) if own.left == expr && *own.right == *bound);
+            Ok(match (is_as_written(&from, &low) && is_as_written(&to, &high), negated) {
+                // The operand is worked out only once then, which matters if it is random.
+                (true, _) => Expr::Between(Between::new(expr, negated, low, high)),
+                (false, true) => !from.and(to),
+                (false, false) => from.and(to),
+            })
+        }
+        Expr::InList(InList { expr, mut list, negated }) => {
+            list.push(*expr);
+            let mut list = unified_exprs(scope, list, Purpose::Comparison)?;
+            Ok(list.pop().unwrap_or_default().in_list(list, negated))
+        }
+        Expr::Case(Case { expr, when_then_expr, else_expr }) => {
+            let test = |when: Box<Expr>| match &expr {
+                Some(operand) => comparison(scope, (**operand).clone(), Operator::Eq, *when),
+                None => Ok(*when),
+            };
+            let (tests, results): (Vec<_>, Vec<_>) =
+                when_then_expr.into_iter().map(|(when, then)| (when, *then)).unzip();
+            let results = results.into_iter().chain(else_expr.map(|own| *own)).collect();
+            match expr.as_ref().is_some_and(|operand| operand.is_volatile()) {
+                true => case(scope, expr, tests.into_iter().map(|test| *test).collect(), results),
+                false => case(scope, None, tests.into_iter().map(test).collect::<Result<_>>()?, results),
+            }
+        }
+        other => Ok(other),
+    }
+}
+
+/// A result beyond the last test is that of ELSE.
+pub(crate) fn case(scope: Scope, operand: Option<Box<Expr>>, tests: Vec<Expr>, results: Vec<Expr>) -> Result<Expr> {
+    let mut results = unified_exprs(scope, results, Purpose::Choice)?.into_iter().map(Box::new);
+    let branches = tests.into_iter().map(Box::new).zip(results.by_ref()).collect();
+    Ok(Expr::Case(Case::new(operand, branches, results.next())))
+}
+
+/// `then` where `test` is true, and else `otherwise`. Both have the same type already.
+pub(crate) fn choose(test: Expr, then: Expr, otherwise: Expr) -> Expr {
+    Expr::Case(Case::new(None, vec![(test.into(), then.into())], Some(otherwise.into())))
+}
+
+pub(crate) fn null_of(kind: &DataType) -> Result<Expr> {
+    Ok(lit(ScalarValue::try_new_null(kind)?))
+}
+
+/// `terms` joined as a tree of the least depth. Each step of planning costs more the deeper it is.
+pub(crate) fn balanced<T>(mut terms: Vec<T>, join: &dyn Fn(T, T) -> T) -> Option<T> {
+    if terms.len() <= 1 {
+        return terms.pop();
+    }
+    let right = terms.split_off(terms.len().div_ceil(2));
+    Some(join(balanced(terms, join)?, balanced(right, join)?))
+}

@@ -1,0 +1,68 @@
+//! Subqueries within expressions: their types, and SQL's logic of nulls for `IN`.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::expr::{Exists, InSubquery};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, Subquery, lit, when};
+
+use crate::kernels::floats::comparable;
+use crate::lower::{exactly, unified};
+use crate::relations::{settled, typed_columns, with_columns};
+use crate::scope::{Purpose, Scope};
+
+/// Settles the subquery of `expr`, and gives it the type of what it is compared with.
+pub(crate) fn lowered(scope: Scope, mut expr: Expr) -> Result<Expr> {
+    let (operand, subquery) = match &mut expr {
+        Expr::ScalarSubquery(subquery) => (None, subquery),
+        Expr::Exists(own) => (None, &mut own.subquery),
+        Expr::InSubquery(own) => (Some(&mut own.expr), &mut own.subquery),
+        Expr::SetComparison(own) => (Some(&mut own.expr), &mut own.subquery),
+        _ => return Ok(expr),
+    };
+    let mut rows = settled(scope, Arc::unwrap_or_clone(subquery.subquery.clone()))?;
+    if let (Some(operand), [column]) = (operand, &typed_columns(&rows)[..]) {
+        let both = vec![scope.typed(std::mem::take(operand))?, column.clone()];
+        let [left, right] = exactly(unified(scope, both, Purpose::Comparison)?)?;
+        **operand = comparable(left.expr, &left.kind)?;
+        rows = with_columns(rows, |_, _, _| comparable(right.expr.clone(), &right.kind))?;
+    }
+    subquery.subquery = rows.into();
+    Ok(expr)
+}
+
+/// DataFusion takes `IN` with a subquery to be false where it should be null. That is harmless until it is negated.
+pub(crate) fn with_exact_nulls(condition: Expr) -> Result<Expr> {
+    match condition {
+        Expr::BinaryExpr(ref binary) if binary.op.is_logic_operator() => {
+            Ok(condition.map_children(|term| with_exact_nulls(term).map(Transformed::yes))?.data)
+        }
+        Expr::InSubquery(InSubquery { negated: false, .. }) => Ok(condition),
+        other => {
+            let exact = other.transform_up(|expr| match expr {
+                Expr::InSubquery(test) => three_valued(test).map(Transformed::yes),
+                other => Ok(Transformed::no(other)),
+            });
+            Ok(exact?.data)
+        }
+    }
+}
+
+fn three_valued(InSubquery { expr, subquery, negated }: InSubquery) -> Result<Expr> {
+    let exists = |rows: LogicalPlanBuilder| {
+        // Without a key to join on, every row meets every other, and one is enough.
+        let rows = if subquery.outer_ref_columns.is_empty() { rows.limit(0, Some(1))? } else { rows };
+        Result::<Expr>::Ok(Expr::Exists(Exists::new(
+            Subquery { subquery: Arc::new(rows.build()?), ..subquery.clone() },
+            false,
+        )))
+    };
+    let rows = LogicalPlanBuilder::new_from_arc(subquery.subquery.clone());
+    let Some(column) = rows.schema().columns().into_iter().next() else { return Ok(lit(negated)) };
+    let has_null = exists(rows.clone().filter(Expr::Column(column).is_null())?)?;
+    let is_unknown = has_null.or((*expr).clone().is_null().and(exists(rows)?));
+    when(Expr::InSubquery(InSubquery::new(expr, subquery, false)), lit(!negated))
+        .when(is_unknown, lit(ScalarValue::Boolean(None)))
+        .otherwise(lit(negated))
+}
