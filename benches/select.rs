@@ -16,7 +16,7 @@ use icefold::IcefoldContext;
 const RUNS: usize = 5;
 const TABLE: &str = "
     CREATE TABLE ours USING iceberg TBLPROPERTIES ('write.target-file-size-bytes' = '4MB') AS
-    SELECT value AS id, value * 7919 % 1000 AS a, value * 104729 % 99991 AS b, value * 0.37 AS x,
+    SELECT value AS id, value * 7919 % 1000 AS a, value * 104729 % 99991 AS b, value * 37e-2 AS x,
            'city ' || (value * 31 % 250) AS city, substr(md5(CAST(value AS STRING)), 1, 16) AS text
     FROM range(6000000)";
 const QUERIES: [(&str, &str); 5] = [

@@ -15,6 +15,7 @@ from harness.suites import (
     rewrite,
     serve,
     skipping,
+    stopping,
 )
 from harness.tools import TOOLS
 
@@ -28,6 +29,7 @@ SUITES = {
     "cluster": cluster,
     "ingest": ingest,
     "serve": serve,
+    "stopping": stopping,
 }
 DESCRIPTION = """\
 Benchmarks Icefold. Inputs are cached in target/bench-data, results go to benches/results.

@@ -3,19 +3,14 @@
 The writers are processes of their own. `--shrink` cuts both the time and the number of tables.
 """
 
-import json
-import os
 import shutil
 import statistics
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from hashlib import md5
 from pathlib import Path
 from typing import Any
-from urllib.request import ProxyHandler, Request, build_opener
 
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.sql import SqlCatalog
@@ -25,9 +20,8 @@ import debezium
 from harness import icefold
 from harness.process import CaseError
 from harness.report import Record, Report
+from harness.server import Server, serving
 from harness.settings import MB, Settings
-from remote.cluster import Node
-from remote.process import HOST, closed_port
 
 WORKLOAD = "soak"
 WORKLOADS = (WORKLOAD,)
@@ -88,31 +82,6 @@ class Table:
         return [{"id": id, "part": id % 97, "note": note} for id, note in enumerate(notes)]
 
 
-class Server:
-    def __init__(self, node: Node) -> None:
-        self.node = node
-        self._url = node.wait_for(r"console: (\S+)\n")[1]
-        self._token = node.wait_for(r"token: (\S+)\nready")[1]
-
-    def ask(self, route: str, body: object = None) -> Any:
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
-        data = None if body is None else json.dumps(body).encode()
-        request = Request(f"{self._url}api/v1/{route}", data, headers)
-        try:
-            with build_opener(ProxyHandler({})).open(request, timeout=60) as response:
-                return json.load(response)
-        except OSError as error:
-            raise CaseError(f"the server failed on {body or route}: {error}") from error
-
-    def resident_mb(self) -> float:
-        pages = Path(f"/proc/{self.node.process.pid}/statm").read_text().split()[1]
-        return int(pages) * os.sysconf("SC_PAGE_SIZE") / MB
-
-    def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.node.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def prepare(settings: Settings) -> None:
     """A run changes its tables, so each makes its own."""
 
@@ -127,7 +96,7 @@ def run(settings: Settings, report: Report) -> None:
         tables = _create(settings)
         uri = f"sqlite:///{settings.warehouse}/catalog.db"
         with SqlCatalog("default", uri=uri, warehouse=settings.warehouse.as_uri()) as catalog:
-            with _serve(settings) as server:
+            with serving(settings, "--interval", f"{ROUND_SECONDS}s") as server:
                 _soak(settings, server, catalog, tables, record)
             _count_runs(settings, record)
             _judge(catalog, tables, record)
@@ -174,21 +143,6 @@ def _create(settings: Settings) -> list[Table]:
             icefold.run(settings, "; ".join(sql))
             tables.append(table)
     return tables
-
-
-@contextmanager
-def _serve(settings: Settings) -> Iterator[Server]:
-    command = [icefold.binary(), "--warehouse", str(settings.warehouse), "serve"]
-    command += ["--http", f"{HOST}:0", "--interval", f"{ROUND_SECONDS}s"]
-    with closed_port() as closed:
-        node = Node(command, settings.warehouse.with_name("server"), closed)
-        try:
-            yield Server(node)
-            node.process.terminate()
-            if status := node.process.wait(60):
-                raise CaseError(f"the server exited with {status}: {node.log[-300:]}")
-        finally:
-            node.kill()
 
 
 def _soak(
