@@ -59,6 +59,11 @@ def test_a_script_is_split_in_the_dialect_of_each_statement(icefold):
         ("date_format(ts, 'yyyy-MM-dd') <> '2024-01-07'", "a date pattern"),
         ("extract(DOW FROM ts) = 1", "days of the week"),
         ("concat(s, 'x') = 'x'", "concat"),
+        ("(id, s) NOT IN ((2, 'x'))", "a comparison of rows"),
+        ("trim(s, 'ab') = '@'", "trim with two arguments"),
+        ("id << 31 > 0", "a shift of bits"),
+        ("'1' = (SELECT min(v) FROM (SELECT id AS v FROM {} UNION ALL SELECT '10'))", "one result"),
+        ("NOT isnan(x)", "NOT isnan"),
         ("CAST(m AS DECIMAL) = 4", "DECIMAL without a precision"),
         ("CAST(ts AS STRING) LIKE '% 00%'", "as text"),
         ("regexp_replace(s, '[ab]', '') = '@'", "regexp_replace"),
@@ -88,6 +93,7 @@ def test_a_delete_with_two_meanings_is_refused(icefold, warehouse, table, condit
         "ts < current_date - INTERVAL 90 DAYS",
         r"s LIKE 'a\_%' OR substr(s, 1, 1) = 'a'",
         "x / 2 > 0.5",
+        "(id, s) IN ((1, 'a@b'), (2, 'x'))",
         "`id` IN (SELECT id FROM {} ORDER BY ts NULLS LAST LIMIT 1)",
         "year(ts) = 2024 AND upper(s) || 'x' <> ''",
     ],
@@ -105,6 +111,12 @@ def test_an_overwrite_must_say_where_nulls_go(icefold, warehouse, table):
     assert icefold.sql(start + LATEST.format(" NULLS LAST", name)) == [{"count": 2}]
     append = start.replace("OVERWRITE", "INTO") + LATEST.format("", name)
     assert icefold.sql(append) == [{"count": 2}]
+
+
+def test_a_servers_setting_of_sparks_chooses_for_the_console_alone(tmp_path):
+    with Server(tmp_path, "--conf", "spark.a=1") as server, connect(server) as connection:
+        assert server.sql(HALF) == [{"v": 3.5}]
+        assert connection.execute(HALF).fetchone() == (3,)
 
 
 def test_the_console_asks_and_the_postgres_port_does_not(tmp_path):

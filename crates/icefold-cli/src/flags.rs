@@ -158,10 +158,12 @@ impl Flags {
         icefold_cluster::Security { secret_file, tls_ca, insecure: self.insecure }
     }
 
-    /// Each `--conf` that is a setting of Spark's, or else each that is a catalog's.
+    /// Each `--conf` that is a setting of Spark's or Hive's, or else each that is a catalog's.
     pub fn conf(&self, of_spark: bool) -> impl Iterator<Item = (&str, &str)> {
         let pairs = self.properties.iter().filter_map(|pair| pair.split_once('='));
-        pairs.filter(move |(key, _)| key.to_lowercase().starts_with("spark.") == of_spark)
+        pairs.filter(move |(key, _)| {
+            ["spark.", "hive."].iter().any(|own| key.to_lowercase().starts_with(own)) == of_spark
+        })
     }
 
     pub fn threads(&self) -> usize {

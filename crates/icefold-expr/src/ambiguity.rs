@@ -14,6 +14,8 @@ use crate::zone::{DAY_MICROS, has_changing_offset};
 
 const NULL_ORDER: &str = "ORDER BY without NULLS FIRST or NULLS LAST, where Spark puts nulls at the other end";
 
+const MIXED: &str = "text and another type as one result, where Spark casts the text";
+
 /// Says which part of a statement has another meaning in Spark's dialect. `plan` is its plan in DataFusion's.
 pub fn ambiguous_form(plan: &LogicalPlan, spelling: &Spelling) -> Result<Option<String>> {
     let mut found = spelling.ambiguous.clone();
@@ -24,6 +26,11 @@ pub fn ambiguous_form(plan: &LogicalPlan, spelling: &Spelling) -> Result<Option<
         {
             found = found.take().or(Judge { schema: sort.input.schema(), spelling }.order(&sort.expr));
         }
+        if let LogicalPlan::Union(union) = node
+            && union.inputs.iter().any(|input| is_made_text(input))
+        {
+            found.get_or_insert(MIXED.into());
+        }
         node.apply_expressions(|expr| {
             expr.apply(|part| {
                 found = found.take().or_else(|| judge.form(part));
@@ -32,6 +39,19 @@ pub fn ambiguous_form(plan: &LogicalPlan, spelling: &Spelling) -> Result<Option<
         })
     })?;
     Ok(found)
+}
+
+/// Whether a query of a UNION was given a projection that makes text of another type.
+fn is_made_text(input: &LogicalPlan) -> bool {
+    let LogicalPlan::Projection(own) = input else { return false };
+    let fields = own.schema.fields().iter().zip(own.input.schema().fields());
+    let is_added = own.input.schema().field_names() == own.schema.field_names();
+    is_added
+        && fields.into_iter().any(|(now, before)| now.data_type().is_string() && is_other_than_text(before.data_type()))
+}
+
+fn is_other_than_text(kind: &DataType) -> bool {
+    !kind.is_string() && !kind.is_null()
 }
 
 fn sort_within(plan: &LogicalPlan) -> Option<&Sort> {
@@ -56,6 +76,15 @@ impl Judge<'_> {
         expr.nullable(self.schema).unwrap_or(true)
     }
 
+    fn asks_if_null_is_nan(&self, expr: &Expr) -> bool {
+        matches!(expr, Expr::ScalarFunction(call) if call.name() == "isnan" && call.args.iter().any(|own| self.may_be_null(own)))
+    }
+
+    fn are_mixed<'e>(&self, results: impl Iterator<Item = &'e Expr>) -> bool {
+        let kinds = Vec::from_iter(results.map(|own| self.kind(own)));
+        kinds.iter().any(DataType::is_string) && kinds.iter().any(is_other_than_text)
+    }
+
     fn order(&self, keys: &[SortExpr]) -> Option<String> {
         let is_open = |key: &SortExpr| key.nulls_first != key.asc && self.may_be_null(&key.expr);
         (self.spelling.leaves_null_order_open && keys.iter().any(is_open)).then(|| NULL_ORDER.into())
@@ -66,7 +95,20 @@ impl Judge<'_> {
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => self.operator(left, *op, right)?,
             Expr::Cast(Cast { expr, field }) => self.cast(expr, field.data_type(), false)?,
             Expr::TryCast(TryCast { expr, field }) => self.cast(expr, field.data_type(), true)?,
+            Expr::Case(case)
+                if self.are_mixed(case.when_then_expr.iter().map(|own| &*own.1).chain(case.else_expr.as_deref())) =>
+            {
+                MIXED
+            }
+            Expr::ScalarFunction(call)
+                if ["coalesce", "nvl"].contains(&call.name()) && self.are_mixed(call.args.iter()) =>
+            {
+                MIXED
+            }
             Expr::ScalarFunction(call) => self.function(call.name(), &call.args)?,
+            Expr::Not(test) if test.exists(|part| Ok(self.asks_if_null_is_nan(part))).unwrap_or(false) => {
+                "NOT isnan, which in Spark is true for a null"
+            }
             Expr::WindowFunction(call) => return self.order(&call.params.order_by),
             Expr::AggregateFunction(call) => match (call.func.name(), call.params.args.first()) {
                 ("avg", Some(argument)) if self.kind(argument).is_decimal() => "avg of decimals, which Spark rounds",
@@ -98,6 +140,10 @@ impl Judge<'_> {
             Operator::Plus | Operator::Minus if changes_offset && (has_days_of_hours || is_datetime(&b)) => {
                 "a span of hours, where Spark counts 24 as a day even when clocks change"
             }
+            Operator::BitwiseShiftLeft | Operator::BitwiseShiftRight => {
+                "a shift of bits, which Spark keeps within its operand's type"
+            }
+            _ if matches!(a, Struct(_)) => "a comparison of structs, whose fields Spark pairs by place",
             Operator::StringConcat => [a, b].iter().find_map(as_text)?,
             _ => return None,
         })

@@ -29,6 +29,8 @@ mod session;
 mod simplify;
 mod spark;
 mod subqueries;
+mod using;
+mod windows;
 mod zone;
 
 pub use ambiguity::ambiguous_form;

@@ -78,24 +78,30 @@ pub(crate) fn exactly<const N: usize, T>(operands: Vec<T>) -> Result<[T; N]> {
     operands.try_into().map_err(|_| internal_datafusion_err!("an operand was lost"))
 }
 
+fn compared(scope: Scope, left: Expr, right: Expr) -> Result<[Expr; 2]> {
+    exactly(unified_exprs(scope, vec![left, right], Purpose::Comparison)?)
+}
+
 pub(crate) fn comparison(scope: Scope, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
-    let [left, right] = exactly(unified_exprs(scope, vec![left, right], Purpose::Comparison)?)?;
-    Ok(binary_expr(left, op, right))
+    compared(scope, left, right).map(|[left, right]| binary_expr(left, op, right))
 }
 
 /// Any other kind of expression stays as it is.
 pub(crate) fn node(scope: Scope, expr: Expr) -> Result<Expr> {
     match expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(op) => comparison(scope, *left, op, *right),
+        // A random operand must stay one, so both bounds take its type.
+        Expr::Between(Between { expr, negated, low, high }) if expr.is_volatile() => {
+            let [expr, low, high] = exactly(unified_exprs(scope, vec![*expr, *low, *high], Purpose::Comparison)?)?;
+            Ok(Expr::Between(Between::new(expr.into(), negated, low.into(), high.into())))
+        }
         Expr::Between(Between { expr, negated, low, high }) => {
-            let from = comparison(scope, (*expr).clone(), Operator::GtEq, *low.clone())?;
-            let to = comparison(scope, (*expr).clone(), Operator::LtEq, *high.clone())?;
-            let is_as_written = |test: &Expr, bound: &Expr| matches!(test, Expr::BinaryExpr(own) if own.left == expr && *own.right == *bound);
-            Ok(match (is_as_written(&from, &low) && is_as_written(&to, &high), negated) {
-                // The operand is worked out only once then, which matters if it is random.
-                (true, _) => Expr::Between(Between::new(expr, negated, low, high)),
-                (false, true) => !from.and(to),
-                (false, false) => from.and(to),
+            let ([first, low], [second, high]) =
+                (compared(scope, (*expr).clone(), *low)?, compared(scope, *expr, *high)?);
+            Ok(match (first == second, negated) {
+                (true, _) => Expr::Between(Between::new(first.into(), negated, low.into(), high.into())),
+                (false, true) => !first.gt_eq(low).and(second.lt_eq(high)),
+                (false, false) => first.gt_eq(low).and(second.lt_eq(high)),
             })
         }
         Expr::InList(InList { expr, mut list, negated }) => {
@@ -104,16 +110,21 @@ pub(crate) fn node(scope: Scope, expr: Expr) -> Result<Expr> {
             Ok(list.pop().unwrap_or_default().in_list(list, negated))
         }
         Expr::Case(Case { expr, when_then_expr, else_expr }) => {
-            let test = |when: Box<Expr>| match &expr {
-                Some(operand) => comparison(scope, (**operand).clone(), Operator::Eq, *when),
-                None => Ok(*when),
-            };
             let (tests, results): (Vec<_>, Vec<_>) =
-                when_then_expr.into_iter().map(|(when, then)| (when, *then)).unzip();
+                when_then_expr.into_iter().map(|(when, then)| (*when, *then)).unzip();
             let results = results.into_iter().chain(else_expr.map(|own| *own)).collect();
-            match expr.as_ref().is_some_and(|operand| operand.is_volatile()) {
-                true => case(scope, expr, tests.into_iter().map(|test| *test).collect(), results),
-                false => case(scope, None, tests.into_iter().map(test).collect::<Result<_>>()?, results),
+            let Some(operand) = expr else { return case(scope, None, tests, results) };
+            let pairs = tests
+                .into_iter()
+                .map(|value| compared(scope, (*operand).clone(), value))
+                .collect::<Result<Vec<_>>>()?;
+            match pairs.first().map(|pair| pair[0].clone()).filter(|first| pairs.iter().all(|pair| pair[0] == *first)) {
+                Some(operand) => {
+                    case(scope, Some(operand.into()), pairs.into_iter().map(|[_, value]| value).collect(), results)
+                }
+                None => {
+                    case(scope, None, pairs.into_iter().map(|[operand, value]| operand.eq(value)).collect(), results)
+                }
             }
         }
         other => Ok(other),

@@ -8,12 +8,22 @@ const PREFIX: &str = "icefold ";
 /// What a cell of VALUES is called, which shows where a cast that DataFusion adds begins.
 pub(crate) const CELL: &str = "__cell";
 
+/// The aliases by which a marked relation says that it is a join with `USING`, in a query that selects `*` or does not,
+/// or that it is such a query.
+pub(crate) const USING_UNDER_STAR: &str = "$using under star";
+pub(crate) const USING: &str = "$using";
+pub(crate) const QUERY_WITH_USING: &str = "$query with using";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mark<'a> {
     /// Any expression that DataFusion can plan by itself.
     Node,
     /// A cell of VALUES.
     Cell,
+    /// A name of several parts, which may be that of a key of `USING`.
+    Qualified,
+    /// An item of a select list, which may be a field of a struct.
+    Item,
     /// The text of a number.
     Number,
     /// The text of one of Spark's intervals.
@@ -42,6 +52,8 @@ impl<'a> Mark<'a> {
         let BinaryOperator::Custom(name) = operator else { return None };
         Some(match name.strip_prefix(PREFIX)?.split_once(' ')? {
             ("Cell", _) => Self::Cell,
+            ("Qualified", _) => Self::Qualified,
+            ("Item", _) => Self::Item,
             ("Number", _) => Self::Number,
             ("Interval", _) => Self::Interval,
             ("Call", name) => Self::Call(name),

@@ -13,9 +13,9 @@ use icefold_sql::Dialect;
 use sqlparser::ast::{self, BinaryOperator, ExactNumberInfo, TableFactor, TimezoneInfo};
 
 use crate::lower::{comparison, is_comparison, unified_exprs};
-use crate::marks::{CELL, Mark};
+use crate::marks::{CELL, Mark, QUERY_WITH_USING, USING, USING_UNDER_STAR};
 use crate::scope::{Purpose, Scope, WALL_CLOCK};
-use crate::{native, relations, spark, subqueries};
+use crate::{native, relations, spark, subqueries, using};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Planner {
@@ -41,6 +41,8 @@ impl Planner {
         };
         match (mark, self.dialect) {
             (Mark::Cell, _) => Ok(expr.alias(CELL)),
+            (Mark::Qualified, _) => Ok(using::hidden_key(scope, &expr).unwrap_or(expr)),
+            (Mark::Item, _) => Ok(spark::named_by_field(expr)),
             (Mark::Number, Dialect::DataFusion) => native::number(text()?),
             (Mark::Number, Dialect::Spark) => spark::number(text()?),
             (Mark::Interval, _) => spark::interval(text()?),
@@ -113,7 +115,14 @@ impl RelationPlanner for Planner {
     ) -> Result<RelationPlanning> {
         match relation {
             TableFactor::NestedJoin { table_with_joins: only, alias } if only.joins.is_empty() => {
-                let plan = relations::settled(self.scope(&DFSchema::empty()), context.plan(only.relation)?)?;
+                let (empty, plan) = (DFSchema::empty(), context.plan(only.relation)?);
+                let scope = self.scope(&empty);
+                let (plan, alias) = match alias.as_ref().map(|own| own.name.value.as_str()) {
+                    Some(USING) => (using::with_merged_keys(scope, plan, false)?, None),
+                    Some(USING_UNDER_STAR) => (using::with_merged_keys(scope, plan, true)?, None),
+                    Some(QUERY_WITH_USING) => (using::without_hidden_keys(plan)?, None),
+                    _ => (relations::settled(scope, plan)?, alias),
+                };
                 Ok(RelationPlanning::Planned(PlannedRelation::new(plan, alias).into()))
             }
             other => Ok(RelationPlanning::Original(other.into())),

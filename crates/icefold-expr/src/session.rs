@@ -24,12 +24,13 @@ use crate::relations::{settled, typed_columns};
 use crate::scope::{Purpose, Scope};
 use crate::simplify::Simplifier;
 use crate::subqueries::with_exact_nulls;
-use crate::{assign, kernels, respell, spark};
+use crate::{assign, kernels, respell, spark, subqueries, windows};
 
 /// Adds what a plan may call, for a process that is sent plans.
 pub fn register_kernels(state: &mut SessionState) {
     for kernel in kernels::all().chain(spark::kernels()) {
-        state.register_udf(Arc::new(kernel.udf(MAX_BATCH_BYTES))).ok();
+        let displaced = state.register_udf(Arc::new(kernel.udf(MAX_BATCH_BYTES)));
+        debug_assert!(matches!(displaced, Ok(None)), "two kernels are called {}", kernel.name);
     }
 }
 
@@ -58,6 +59,8 @@ fn with_planner(mut planner: Planner, mut state: SessionState) -> SessionState {
     let options = state.config_mut().options_mut();
     // Logical and physical plans disagree now and then on whether a CASE can be null, which harms nothing.
     options.execution.skip_physical_aggregate_schema_check = true;
+    // An outer LIMIT must take the first rows of an ordered subquery or view.
+    options.sql_parser.enable_subquery_sort_elimination = false;
     if planner.dialect == Dialect::Spark {
         (options.sql_parser.default_null_ordering, options.sql_parser.dialect) = ("nulls_min".into(), Grammar::Generic);
     }
@@ -91,7 +94,9 @@ pub fn finish(state: &SessionState, dialect: Dialect, plan: LogicalPlan) -> Resu
     let (planner, empty) = (planner(state, dialect), DFSchema::empty());
     let scope = planner.scope(&empty);
     let plan = with_result_settled(scope, plan)?.transform_up_with_subqueries(|node| {
+        subqueries::check_correlated(&node)?;
         Ok(Transformed::yes(match node {
+            LogicalPlan::Window(_) => windows::with_ranges_in_days(node)?,
             LogicalPlan::Filter(_) => node.map_expressions(|own| with_exact_nulls(own).map(Transformed::yes))?.data,
             LogicalPlan::Join(mut join) => {
                 join.filter = join.filter.map(with_exact_nulls).transpose()?;

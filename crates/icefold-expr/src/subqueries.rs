@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::expr::{Exists, InSubquery};
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, Subquery, lit, when};
+use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Subquery, lit, when};
 
 use crate::kernels::floats::comparable;
 use crate::lower::{exactly, unified};
@@ -30,6 +30,67 @@ pub(crate) fn lowered(scope: Scope, mut expr: Expr) -> Result<Expr> {
     }
     subquery.subquery = rows.into();
     Ok(expr)
+}
+
+/// Refuses the correlated subqueries of `node` that DataFusion would turn into a join of another meaning.
+///
+/// It pulls the correlated condition up to the top, past whatever should have seen only the rows that meet it.
+pub(crate) fn check_correlated(node: &LogicalPlan) -> Result<()> {
+    if let LogicalPlan::Join(join) = node {
+        let mut side = &*join.right;
+        while let LogicalPlan::SubqueryAlias(_) | LogicalPlan::Projection(_) = side
+            && let Some(input) = side.inputs().pop()
+        {
+            side = input;
+        }
+        if let LogicalPlan::Subquery(lateral) = side {
+            check_above_condition(&lateral.subquery, Use::Value)?;
+        }
+    }
+    node.apply_expressions(|expr| {
+        expr.apply(|part| {
+            match part {
+                Expr::ScalarSubquery(own) => check_above_condition(&own.subquery, Use::Value)?,
+                Expr::Exists(own) => check_above_condition(&own.subquery.subquery, Use::Existence)?,
+                Expr::InSubquery(own) => check_above_condition(&own.subquery.subquery, Use::List)?,
+                Expr::SetComparison(own) => check_above_condition(&own.subquery.subquery, Use::List)?,
+                _ => false,
+            };
+            Ok(TreeNodeRecursion::Continue)
+        })
+    })?;
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Use {
+    Value,
+    List,
+    Existence,
+}
+
+/// Returns whether `plan` is correlated.
+fn check_above_condition(plan: &LogicalPlan, how: Use) -> Result<bool> {
+    // A limit changes nothing only where all that follows is to ask for any row.
+    let is_passed_on =
+        matches!(plan, LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Subquery(_));
+    let below = if how == Use::Existence && !is_passed_on { Use::List } else { how };
+    let inputs =
+        plan.inputs().into_iter().map(|input| check_above_condition(input, below)).collect::<Result<Vec<_>>>()?;
+    let is_above = inputs.contains(&true);
+    let what = match plan {
+        _ if !is_above => return Ok(plan.contains_outer_reference()),
+        LogicalPlan::Window(_) | LogicalPlan::Distinct(Distinct::On(_)) => "a window function",
+        LogicalPlan::Limit(own) if how != Use::Existence || own.skip.is_some() => "LIMIT or OFFSET",
+        LogicalPlan::Aggregate(own) if own.group_expr.is_empty() && how != Use::Value => {
+            "an aggregate without GROUP BY, under IN or EXISTS"
+        }
+        LogicalPlan::Aggregate(own) if matches!(own.group_expr[..], [Expr::GroupingSet(_)]) => "grouping sets",
+        _ => return Ok(true),
+    };
+    plan_err!(
+        "a correlated subquery with {what} is not supported; write a join, or compare with the subquery's one value"
+    )
 }
 
 /// DataFusion takes `IN` with a subquery to be false where it should be null. That is harmless until it is negated.

@@ -94,9 +94,9 @@ impl Session {
         hosting::dialect(&self.ctx)
     }
 
-    /// For a port whose clients cannot be taken for Spark's. A dialect that the server was started with stays.
+    /// For a port whose clients cannot be taken for Spark's. The dialect of `--dialect` stays.
     pub(crate) fn state_dialect(self) -> Self {
-        if self.dialect() == DialectChoice::Open {
+        if !matches!(self.dialect(), DialectChoice::Stated(_)) {
             hosting::choose_dialect(&self.ctx, DialectChoice::Stated(Dialect::DataFusion));
         }
         self

@@ -19,6 +19,7 @@ pub mod deletes;
 pub mod evolve;
 pub mod file_name;
 mod folders;
+mod footer_checksum;
 pub mod history;
 mod http;
 pub mod import;

@@ -38,6 +38,18 @@ SELECT * FROM VALUES (1, 'a', 1.5), (2L, NULL, 2e0), (NULL, "c", 3) AS v (a, b, 
 SELECT a.id, b.id AS other FROM usual a JOIN extreme b ON a.x = b.x;
 SELECT a.id, b.id AS other FROM usual a LEFT JOIN usual b ON a.i NOT IN (1) OR a.i NOT IN (b.id, 5);
 SELECT count(*) FROM (SELECT m AS k FROM usual) a JOIN (SELECT x AS k FROM usual) b USING (k);
+SELECT * FROM (SELECT s, i FROM usual) y LEFT JOIN (SELECT m, l AS i FROM usual) x USING (i);
+SELECT i, x.i AS a, y.i AS b FROM (SELECT i FROM usual) y
+    NATURAL FULL JOIN (SELECT l AS i FROM usual) x;
+SELECT * FROM (SELECT s, i FROM usual) a RIGHT JOIN (SELECT i, m FROM extreme) b USING (i)
+    FULL JOIN (SELECT id AS i FROM usual) c USING (i) WHERE a.i IS NULL OR i = 1;
+SELECT x.* FROM (SELECT s, i FROM usual) x JOIN (SELECT i FROM extreme) y USING (i)
+    UNION ALL SELECT 'a', 1;
+SELECT id FROM (SELECT * FROM usual ORDER BY id DESC) LIMIT 2;
+SELECT id, count(*) OVER (ORDER BY d RANGE BETWEEN 6 PRECEDING AND CURRENT ROW) FROM usual;
+SELECT id, sum(x) OVER w, avg(x) OVER w, stddev(f) OVER w, var_pop(i) OVER w FROM extreme
+    WINDOW w AS (ORDER BY id ROWS 1 PRECEDING);
+SELECT k FROM (SELECT v.k FROM (SELECT named_struct('k', i) AS v FROM usual));
 SELECT id FROM usual WHERE m IN (SELECT x FROM usual);
 SELECT id FROM usual WHERE NOT (i IN (SELECT l FROM usual)) OR id = 0;
 SELECT id FROM usual u WHERE EXISTS (SELECT 1 FROM extreme e WHERE e.i = u.i + 1);

@@ -361,6 +361,11 @@ QUERIES = {
     "metadata": "SELECT id, record_count FROM {t}.files JOIN {t} ON id = record_count",
     "empty": "SELECT u.a, count(id) n FROM {u} u LEFT JOIN {empty} e ON e.a = u.a GROUP BY u.a",
     "nested": "SELECT c_struct.x, c_list[1] AS item, count(*) n FROM {typed} GROUP BY 1, 2",
+    "kernels": "SELECT a * a + 1 AS n, sum(b) s, max(id / 7e0) m FROM {t}"
+    " WHERE b * 1e0 > 0 GROUP BY 1",
+    "spark": "SET icefold.dialect = 'spark'; SELECT id / 7 AS q, round(b * 1.5, -1) r,"
+    " split(text, 'a')[0] s, date_format(timestamp_seconds(id), 'HH:mm') t"
+    " FROM {t} WHERE pmod(id, 50) = 0",
     "time_zone": "SET TIME ZONE 'Asia/Kolkata'; SELECT id, c_timestamptz, hour(c_timestamptz) h,"
     " CAST(c_timestamptz AS STRING) s FROM {typed} WHERE c_timestamptz < '1970-01-01 05:30:00'",
 }

@@ -10,13 +10,13 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
-use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast, binary_expr, lit};
+use datafusion::logical_expr::{BinaryExpr, Case, Cast, Expr, ExprSchemable, Operator, TryCast, binary_expr, lit};
 
 use crate::kernel::Kernel;
 use crate::kernels::bounded::{self, WITHIN_LIMITS};
 use crate::kernels::convert::{self, CONVERT, TRY_CONVERT};
 use crate::kernels::floats::{GREATEST, LEAST, comparable, has_floats};
-use crate::kernels::{arithmetic, time};
+use crate::kernels::{arithmetic, drawn_once, sliding, time};
 use crate::lower::{choose, is_comparison};
 use crate::scope::Typed;
 use crate::zone::has_changing_offset;
@@ -64,6 +64,12 @@ impl<'a> Rewriter<'a> {
     fn spelled_out(&self, expr: Expr) -> Result<Expr> {
         Ok(match expr {
             Expr::Alias(alias) if alias.metadata.is_none() => *alias.expr,
+            Expr::ScalarFunction(ScalarFunction { func, args })
+                if ["coalesce", "nvl"].contains(&func.name()) && args.iter().rev().skip(1).any(Expr::is_volatile) =>
+            {
+                let kind = self.kind(&args[0])?;
+                drawn_once::COALESCE.call(args, &kind)?
+            }
             Expr::ScalarFunction(ScalarFunction { func, args }) if !KEPT_AS_WRITTEN.contains(&func.name()) => {
                 match func.simplify(args, &self.context)? {
                     ExprSimplifyResult::Original(args) => Expr::ScalarFunction(ScalarFunction { func, args }),
@@ -99,12 +105,22 @@ impl<'a> Rewriter<'a> {
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
                 return self.binary(std::mem::take(left), *op, std::mem::take(right));
             }
-            Expr::Between(own) => [&mut own.expr, &mut own.low, &mut own.high]
-                .into_iter()
-                .try_for_each(|operand| self.compared(operand))?,
+            Expr::Between(own) => {
+                let mut operands = [&mut *own.expr, &mut own.low, &mut own.high];
+                operands.iter_mut().try_for_each(|operand| self.compared(operand))?;
+                if operands[0].is_volatile() {
+                    let test = drawn_once::BETWEEN.call(operands.map(std::mem::take).into(), &Boolean)?;
+                    return Ok(if own.negated { !test } else { test });
+                }
+            }
             Expr::InList(own) => {
                 own.list.iter_mut().chain([&mut *own.expr]).try_for_each(|item| self.compared(item))?
             }
+            Expr::Case(Case { expr: Some(operand), when_then_expr, .. }) => when_then_expr
+                .iter_mut()
+                .map(|branch| &mut branch.0)
+                .chain([operand])
+                .try_for_each(|own| self.compared(own))?,
             Expr::AggregateFunction(own) => {
                 let params = &mut own.params;
                 let distinct = params.args.iter_mut().filter(|_| params.distinct);
@@ -113,6 +129,12 @@ impl<'a> Rewriter<'a> {
                     .try_for_each(|key| self.compared(key))?
             }
             Expr::WindowFunction(own) => {
+                if let ([value], false) = (&own.params.args[..], own.params.distinct)
+                    && !own.params.window_frame.start_bound.is_unbounded()
+                    && let (Some(stand_in), Float64) = (sliding::stand_in(own.fun.name()), self.kind(value)?)
+                {
+                    own.fun = stand_in.into();
+                }
                 let params = &mut own.params;
                 let keys = params.partition_by.iter_mut().chain(params.order_by.iter_mut().map(|key| &mut key.expr));
                 keys.into_iter().try_for_each(|key| self.compared(key))?

@@ -202,8 +202,10 @@ impl<'a> Call<'a> {
         let arg_fields = fields_with_udf(&self.whole.arg_fields[..self.arguments.len()], function)?;
         let fit = |(value, field): (&ColumnarValue, &FieldRef)| value.cast_to(field.data_type(), None);
         let args = self.arguments.iter().zip(&arg_fields).map(fit).collect::<Result<Vec<_>>>()?;
-        let constant = |value| if let &ColumnarValue::Scalar(ref value) = value { Some(value) } else { None };
-        let scalar_arguments = &Vec::from_iter(args.iter().map(constant));
+        let scalar_arguments = &Vec::from_iter(args.iter().map(|value| match value {
+            ColumnarValue::Scalar(value) => Some(value),
+            ColumnarValue::Array(_) => None,
+        }));
         let return_field =
             function.return_field_from_args(ReturnFieldArgs { arg_fields: &arg_fields, scalar_arguments })?;
         let (number_rows, config_options) = (self.rows, self.whole.config_options.clone());

@@ -4,7 +4,9 @@ pub(crate) mod arithmetic;
 pub(crate) mod bounded;
 pub(crate) mod convert;
 pub(crate) mod decimals;
+pub(crate) mod drawn_once;
 pub(crate) mod floats;
+pub(crate) mod sliding;
 pub(crate) mod time;
 
 use crate::kernel::Kernel;
@@ -21,6 +23,8 @@ pub(crate) fn all() -> impl Iterator<Item = Kernel> {
         convert::CONVERT,
         convert::TRY_CONVERT,
         convert::SATURATE,
+        drawn_once::BETWEEN,
+        drawn_once::COALESCE,
         floats::CANONICAL,
         floats::GREATEST,
         floats::LEAST,

@@ -1,5 +1,6 @@
 //! Marks the parts of a statement that the dialect lowers, and spells out those that DataFusion would misread.
 
+mod relations;
 mod spark;
 
 use std::ops::ControlFlow;
@@ -31,12 +32,15 @@ impl Spelling {
 
 /// Prepares `statement` for a session that is adapted to `dialect`. It can be planned then, and no longer be shown.
 pub fn respell(statement: &mut impl VisitMut, dialect: Dialect, state: &SessionState) -> Result<Spelling> {
-    let mut speller = Speller { is_spark: dialect == Dialect::Spark, state, spelling: Spelling::default() };
+    let mut speller =
+        Speller { is_spark: dialect == Dialect::Spark, has_using: false, state, spelling: Spelling::default() };
     statement.visit(&mut speller).break_value().map_or(Ok(speller.spelling), Err)
 }
 
 struct Speller<'a> {
     is_spark: bool,
+    /// Whether a join with `USING` has come so far.
+    has_using: bool,
     state: &'a SessionState,
     spelling: Spelling,
 }
@@ -86,6 +90,26 @@ fn unmark_place(key: &mut Expr) {
     }
 }
 
+/// Looking for rows of constants finds the same, whether a null differs from them or makes the answer unknown.
+fn has_rows_that_nulls_decide(expr: &Expr) -> bool {
+    let is_row = |own: &Expr| matches!(own, Expr::Tuple(_));
+    let is_known = |own: &Expr| match own {
+        Expr::Value(own) => own.value != Value::Null,
+        other => matches!(other, Expr::TypedString(_) | Expr::UnaryOp { .. }),
+    };
+    let is_constant = |row: &Expr| matches!(row, Expr::Tuple(values) if values.iter().all(is_known));
+    match expr {
+        Expr::InList { expr, list, negated } => is_row(expr) && (*negated || !list.iter().all(is_constant)),
+        Expr::BinaryOp { left, op, right } => is_row(left) && (*op != BinaryOperator::Eq || !is_constant(right)),
+        Expr::UnaryOp { op: UnaryOperator::Not, expr } | Expr::IsFalse(expr) | Expr::IsNull(expr) => visit_expressions(
+            expr,
+            |part| if is_row(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) },
+        )
+        .is_break(),
+        _ => false,
+    }
+}
+
 impl Speller<'_> {
     fn note_order(&mut self, keys: &[OrderByExpr]) {
         self.spelling.leaves_null_order_open |= keys.iter().any(|key| key.options.nulls_first.is_none());
@@ -116,6 +140,11 @@ impl Speller<'_> {
             true => Expr::UnaryOp { op: UnaryOperator::Not, expr: test.into() },
             false => Expr::Nested(test.into()),
         };
+        if has_rows_that_nulls_decide(expr) {
+            self.spelling
+                .ambiguous
+                .get_or_insert("a comparison of rows, in which Spark takes nulls to be equal".into());
+        }
         match expr {
             Expr::BinaryOp { op: op @ (And | Or), .. } => {
                 let (op, mut terms, mut rest) = (op.clone(), Vec::new(), vec![take(expr)]);
@@ -155,6 +184,11 @@ impl Speller<'_> {
                     .ambiguous
                     .get_or_insert("DECIMAL without a precision, which in Spark has no fraction".into());
             }
+            Expr::Trim { trim_characters: Some(_), .. } => {
+                self.spelling
+                    .ambiguous
+                    .get_or_insert("trim with two arguments, which Spark takes in the other order".into());
+            }
             Expr::CompoundFieldAccess { root, access_chain } => {
                 // DataFusion takes a field of anything but a column only as a string.
                 let is_column = matches!(**root, Expr::Identifier(_));
@@ -185,11 +219,12 @@ impl Speller<'_> {
             }
         }
         match expr {
-            Expr::Value(ValueWithSpan { value: Value::Number(text, _), .. }) => {
-                if self.is_spark || text.parse::<i64>().is_err() {
-                    *expr = Mark::Number.on_text(std::mem::take(text));
-                }
+            Expr::Value(ValueWithSpan { value: Value::Number(text, _), .. })
+                if self.is_spark || text.parse::<i64>().is_err() =>
+            {
+                *expr = Mark::Number.on_text(std::mem::take(text));
             }
+            Expr::CompoundIdentifier(_) if self.has_using => *expr = Mark::Qualified.on(take(expr)),
             Expr::Interval(interval) => unmark(&mut interval.value),
             Expr::InList { .. }
             | Expr::Between { .. }
@@ -241,6 +276,7 @@ impl VisitorMut for Speller<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> Flow {
+        self.has_using |= select.from.iter().any(relations::has_using);
         // DataFusion would pass over these words.
         if let GroupByExpr::Expressions(keys, modifiers) = &mut select.group_by {
             for modifier in std::mem::take(modifiers) {
@@ -257,7 +293,8 @@ impl VisitorMut for Speller<'_> {
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> Flow {
-        select.from.iter_mut().for_each(mark_relations);
+        let is_under_star = select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)));
+        select.from.iter_mut().for_each(|from| relations::mark_all(from, is_under_star));
         if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
             keys.iter_mut().for_each(unmark_place);
         }
@@ -267,6 +304,10 @@ impl VisitorMut for Speller<'_> {
             }
         }
         ControlFlow::Continue(())
+    }
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> Flow {
+        flow(relations::check_random_queries(query))
     }
 
     fn post_visit_query(&mut self, query: &mut Query) -> Flow {
@@ -282,10 +323,10 @@ impl VisitorMut for Speller<'_> {
                 !matches!(key.expr, Expr::Value(_) | Expr::Identifier(_) | Expr::CompoundIdentifier(_))
             };
             if !matches!(*query.body, SetExpr::Select(_)) && keys.iter().any(is_computed) {
-                return flow(select_from_body(query));
+                return flow(relations::close_using(query).and_then(|()| relations::settle_body(query)));
             }
         }
-        ControlFlow::Continue(())
+        flow(relations::close_using(query))
     }
 
     fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> Flow {
@@ -299,39 +340,8 @@ impl VisitorMut for Speller<'_> {
             TableFactor::Derived { sample: Some(_), .. } => {
                 return flow(plan_err!("TABLESAMPLE is not supported; choose rows with WHERE"));
             }
-            TableFactor::NestedJoin { table_with_joins, .. } => mark_relations(table_with_joins),
             _ => {}
         }
         ControlFlow::Continue(())
     }
-}
-
-fn mark_relations(from: &mut TableWithJoins) {
-    let all = from.joins.iter_mut().map(|join| &mut join.relation).chain([&mut from.relation]);
-    let can_be_a_union = |own: &&mut _| {
-        matches!(own, TableFactor::Table { args: None, .. } | TableFactor::Derived { lateral: false, .. })
-    };
-    all.filter(can_be_a_union).for_each(mark_relation);
-}
-
-fn mark_relation(factor: &mut TableFactor) {
-    let stand_in = TableFactor::TableFunction { expr: Expr::value(Value::Null), alias: None };
-    let only = TableWithJoins { relation: std::mem::replace(factor, stand_in), joins: Vec::new() };
-    *factor = TableFactor::NestedJoin { table_with_joins: only.into(), alias: None };
-}
-
-/// Makes `SELECT * FROM (body)` of a query's body.
-fn select_from_body(query: &mut Query) -> Result<()> {
-    let parser = sqlparser::parser::Parser::new(Dialect::DataFusion.grammar());
-    let mut outer = parser.try_with_sql("SELECT * FROM (SELECT 1)")?.parse_query()?.body;
-    if let SetExpr::Select(select) = &mut *outer
-        && let Some(TableWithJoins { relation, .. }) = select.from.first_mut()
-    {
-        if let TableFactor::Derived { subquery, .. } = relation {
-            std::mem::swap(&mut subquery.body, &mut query.body);
-        }
-        mark_relation(relation);
-    }
-    query.body = outer;
-    Ok(())
 }

@@ -18,7 +18,7 @@ fn call(name: &str, values: Vec<Expr>) -> Expr {
     Mark::Call(name).on(Expr::Struct { values, fields: Vec::new() })
 }
 
-fn name_of(function: &Function) -> String {
+pub(super) fn name_of(function: &Function) -> String {
     function.name.to_string().replace(['`', '"'], "").to_lowercase()
 }
 
@@ -71,6 +71,8 @@ pub(super) fn name_items(items: &mut [SelectItem]) -> Result<()> {
             if !is_column || !is_new {
                 let name = if is_new { name } else { format!("{name}_{}", place + 1) };
                 *item = SelectItem::ExprWithAlias { expr: take(expr), alias: Ident::with_quote('"', name) };
+            } else if matches!(expr, Expr::CompoundIdentifier(_)) {
+                *expr = Mark::Item.on(take(expr));
             }
         }
     }

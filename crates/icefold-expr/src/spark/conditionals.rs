@@ -28,6 +28,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     custom("least", &[Any, Any], |scope, given| extreme(scope, given, &core::least())).repeating(),
     custom("nullif", &[Any, Any], |scope, given| {
         let [value, other] = exactly(given)?;
+        if value.expr.is_volatile() {
+            // CASE would draw the value twice.
+            let (kind, both) = (value.kind.clone(), unified(scope, vec![value, other], Purpose::Comparison)?);
+            return to(scope, vec![scope.typed(core::nullif().call(exprs(both)))?], kind);
+        }
         let is_equal = comparison(scope, value.expr.clone(), Operator::Eq, other.expr)?;
         Ok(choose(is_equal, null_of(&value.kind)?, value.expr))
     }),

@@ -86,6 +86,15 @@ pub(crate) fn field_access(
     arrays::subscript(scope, scope.typed(expr)?, scope.typed(key)?)
 }
 
+/// A field of a struct is called by its own name.
+pub(crate) fn named_by_field(item: Expr) -> Expr {
+    let Expr::ScalarFunction(call) = &item else { return item };
+    match call.args.last().and_then(|last| last.as_literal()?.try_as_str()?).map(String::from) {
+        Some(name) => item.alias(name),
+        None => item,
+    }
+}
+
 /// An expression that DataFusion has planned, whose operands have been lowered.
 pub(crate) fn node(scope: Scope, expr: Expr) -> Result<Expr> {
     match expr {

@@ -9,6 +9,7 @@ use crate::evolve::children;
 use crate::manifest::ColumnStats;
 use crate::partition::{Partition, Spec};
 use crate::read::file_schema::{self, FileField};
+use crate::schema::shape::same_name;
 use crate::write::{Bounds, FileFormat, Measured};
 use crate::{Result, Table, Value, bail, names};
 
@@ -64,6 +65,13 @@ impl<'a> Fit<'a> {
                 let why = if file.id.is_some() { "was dropped from the table" } else { "the table lacks" };
                 bail!(Invalid, "it has a column {name} that {why}, and whose values would be lost{hint}");
             };
+            if field.name != *name && fields.iter().any(|other| other.id != field.id && same_name(&other.name, name)) {
+                bail!(
+                    Invalid,
+                    "its column {name} would be read as {}, which had that name before; copy its rows with read_parquet",
+                    field.name
+                );
+            }
             if stored[..place].iter().any(|other| other.id == file.id) {
                 bail!(Invalid, "it has two columns for {}", field.name);
             }

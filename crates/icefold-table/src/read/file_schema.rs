@@ -1,5 +1,6 @@
 //! The columns that a file has, with their field ids.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use iceberg::spec::{MappedField, NameMapping};
 use parquet::arrow::{PARQUET_FIELD_ID_META_KEY, parquet_to_arrow_schema};
 use parquet::schema::types::SchemaDescriptor;
 
-use crate::{Result, bail};
+use crate::{Result, Table, bail};
 
 /// A field of a file.
 #[derive(Debug)]
@@ -82,6 +83,31 @@ fn describe(arrow: &FieldRef, name: &str, siblings: Option<&[&MappedField]>, nex
         arrow: arrow.clone(),
         leaves: first_leaf..*next_leaf,
     }
+}
+
+/// Refuses field ids that can only be damaged, since their column would be read as nulls or as another.
+pub(super) fn check_ids(stored: &[FileField], table: &Table) -> Result<()> {
+    let mut ids = HashSet::new();
+    let mut waiting = Vec::from_iter(stored);
+    while let Some(field) = waiting.pop() {
+        if let Some(id) = field.id.filter(|id| *id > 0 && !ids.insert(*id)) {
+            bail!(Corrupt, "two of its columns have the field id {id}");
+        }
+        waiting.extend(&field.children);
+    }
+    // A column that the table had under this name, and dropped, has an id that the table once gave out.
+    let given_out = 1..=table.metadata().last_column_id();
+    for field in stored.iter().filter(|own| own.id.is_some_and(|id| !given_out.contains(&id))) {
+        if let Some(meant) = table.fields().iter().find(|own| own.name == field.name && !ids.contains(&own.id)) {
+            bail!(
+                Corrupt,
+                "its column {} has a field id that the table never had, where {} is expected",
+                field.name,
+                meant.id
+            );
+        }
+    }
+    Ok(())
 }
 
 /// The primitive with this id that is reached through structs alone.

@@ -13,7 +13,7 @@ use parquet::file::page_index::offset_index::PageLocation;
 
 use crate::manifest::DataFile;
 use crate::storage::{Source, Storage};
-use crate::{ErrorKind, Result, bail};
+use crate::{ErrorKind, Result, bail, footer_checksum};
 
 /// Most footers fit in this, so one read gets both the footer's length and the footer.
 const TAIL_BYTES: u64 = 32 << 10;
@@ -50,7 +50,7 @@ impl OpenFile {
         options: ParquetMetaDataOptions,
     ) -> Result<Self> {
         let mut source = Source::open(storage, location, size).await?;
-        let tail = source.read_first(|size| size.saturating_sub(TAIL_BYTES)..size).await?;
+        let mut tail = source.read_first(|size| size.saturating_sub(TAIL_BYTES)..size).await?;
         if tail.ends_with(b"PARE") {
             bail!(Unsupported, "it is encrypted, which is not supported");
         }
@@ -60,6 +60,11 @@ impl OpenFile {
                 _ => bail!(Corrupt, "it is no Parquet file, or is cut short"),
             }
         }
+        if let Some(length) =
+            footer_checksum::length(&tail).filter(|own| (tail.len() + 1..=source.size() as usize).contains(own))
+        {
+            tail = source.read(source.size() - length as u64..source.size()).await?;
+        }
         let metadata = match decode_footer(&source, &tail, options.clone()).await {
             // The parquet crate refuses a whole footer for one negative count or short bound.
             Err(error) if error.kind() == ErrorKind::Corrupt => {
@@ -68,6 +73,9 @@ impl OpenFile {
             }
             decoded => decoded?,
         };
+        if footer_checksum::is_in(metadata.file_metadata()) && !footer_checksum::matches(&tail) {
+            bail!(Corrupt, "its footer is damaged: the checksum does not match");
+        }
         Ok(Self { source, metadata: Arc::new(mended(metadata)?), has_asked_for_page_index: false })
     }
 

@@ -46,6 +46,9 @@ impl FilePlan {
             Some(mapping) if reader.is_by_name => file_schema::by_name(descriptor, mapping)?,
             mapping => file_schema::fields(descriptor, mapping.as_ref())?,
         };
+        if !reader.is_by_name {
+            file_schema::check_ids(&stored, &reader.table)?;
+        }
         let partition = &entry.file.partition;
         // Within a table no engine heeds the marks of the old calendar, and a rewrite must keep what they all read.
         let rebases =

@@ -141,7 +141,8 @@ pub(super) const SETTINGS: &[(Scope, Class, &str)] = &[
         icefold.auto-remove-orphans icefold.auto-remove-orphans.interval-ms icefold.expire.max-checkpoint-age-ms
         icefold.delete-imported-files icefold.cluster-by.field-ids icefold.cluster-by.curve icefold.changes.*
         icefold.changes-witness.*"),
-    (Table, Obeyed, "format-version gc.enabled history.expire.* commit.retry.* commit.status-check.* commit.manifest.*
+    (Table, Obeyed, "format-version gc.enabled history.expire.max-snapshot-age-ms history.expire.min-snapshots-to-keep
+        history.expire.max-ref-age-ms commit.retry.* commit.status-check.* commit.manifest.*
         commit.manifest-merge.enabled schema.name-mapping.default write.data.path write.metadata.*
         write.folder-storage.path write.object-storage.* write.target-file-size-bytes write.delete.mode
         write.delete.isolation-level write.delete.granularity write.delete.target-file-size-bytes

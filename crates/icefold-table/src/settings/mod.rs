@@ -133,14 +133,20 @@ pub fn check_near_miss(scopes: &[Scope], kind: &str, key: &str) -> Result<()> {
     }
 }
 
-/// Refuses a table property in Icefold's own namespace that Icefold does not have.
+/// Refuses a table property that is a slip for one that matters, or that is unknown where all are known.
 pub fn check_table_spelling(key: &str) -> Result<()> {
-    let is_ours = |name: &str| name.to_lowercase().starts_with("icefold.");
-    if is_ours(key) && (class_of(Scope::Table, key).is_none() || key.contains(char::is_uppercase)) {
-        let own = names_in(&[Scope::Table]).map(|known| known.0).filter(|name| is_ours(name));
+    let lower = key.to_lowercase();
+    let family = ["icefold.", "history.expire."].into_iter().find(|family| lower.starts_with(family));
+    // Every engine looks a property up by its exact name.
+    let is_in_other_case = |(name, class): (&str, Class)| {
+        covers(name, key) && !key.starts_with(name.trim_end_matches('*')) && matches!(class, Class::Obeyed)
+    };
+    if (family.is_some() && class_of(Scope::Table, key).is_none()) || names_in(&[Scope::Table]).any(is_in_other_case) {
+        let own =
+            names_in(&[Scope::Table]).map(|known| known.0).filter(|name| name.starts_with(family.unwrap_or_default()));
         bail!(Invalid, "there is no table property {key}{}", names::suggestion(key, own));
     }
-    Ok(())
+    check_near_miss(&[Scope::Table], "table property", key)
 }
 
 #[cfg(test)]

@@ -51,6 +51,23 @@ impl Storage {
         }
         Ok(())
     }
+
+    /// Whether `folder` holds anything beside the two folders of an Iceberg table, and what is hidden.
+    pub async fn has_more_than_a_table(&self, folder: &str) -> Result<bool> {
+        let object = self.resolve(folder).await?;
+        let entries: Vec<String> = if let Some(path) = object.local {
+            let (files, folders) =
+                tokio::task::spawn_blocking(move || list_local(&path, "")).await?.unwrap_or_default();
+            files.iter().map(|file| file.location.to_string()).chain(folders.into_iter().map(|own| own.1)).collect()
+        } else {
+            // Credentials that cannot list cannot find orphans either.
+            let Ok(found) = object.store.list_with_delimiter(Some(&object.path)).await else { return Ok(false) };
+            let files = found.objects.into_iter().filter(|file| file.size > 0).map(|file| file.location);
+            files.chain(found.common_prefixes).map(|path| path.to_string()).collect()
+        };
+        let mut names = entries.iter().filter_map(|entry| entry.rsplit('/').next());
+        Ok(names.any(|name| !["data", "metadata"].contains(&name) && !name.starts_with(['.', '_'])))
+    }
 }
 
 type Folders = Vec<(PathBuf, String)>;

@@ -10,11 +10,11 @@ use parquet::file::writer::SerializedFileWriter;
 use super::Writer;
 use super::bounds::Measured;
 use super::row_group::RowGroup;
-use crate::Result;
 use crate::manifest::DataFile;
 use crate::partition::Partition;
 use crate::read::OpenFile;
 use crate::storage::Upload;
+use crate::{Result, footer_checksum};
 
 pub(super) struct OutputFile {
     writer: Arc<Writer>,
@@ -73,7 +73,11 @@ impl OutputFile {
     }
 
     pub(super) async fn finish(mut self) -> Result<DataFile> {
+        footer_checksum::blank().into_iter().for_each(|entry| self.parquet.append_key_value_metadata(entry));
         let metadata = self.parquet.finish()?;
+        let mut tail = std::mem::take(&mut self.parquet.inner_mut().0).concat();
+        footer_checksum::fill_in(&mut tail);
+        self.parquet.inner_mut().0.push(tail);
         self.hand_over().await?;
         self.upload.finish().await?;
         let starts = metadata.row_groups().iter().filter_map(|group| group.columns().first());

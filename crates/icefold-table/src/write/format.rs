@@ -85,7 +85,7 @@ impl FileFormat {
         let page_rows = properties.size("write.parquet.page-row-limit", 20_000)? as usize;
         let versions = [("v1", WriterVersion::PARQUET_1_0), ("v2", WriterVersion::PARQUET_2_0)];
         let mut writer = WriterProperties::builder()
-            .set_created_by(format!("icefold version {}", env!("CARGO_PKG_VERSION")))
+            .set_created_by(crate::footer_checksum::writer_name())
             .set_compression(compression(properties)?)
             .set_writer_version(properties.choice("write.parquet.page-version", &versions)?)
             .set_data_page_size_limit(properties.size("write.parquet.page-size-bytes", 1 << 20)? as usize)

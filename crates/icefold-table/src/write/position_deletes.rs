@@ -15,6 +15,7 @@ use super::checksums;
 use super::format::compression;
 use super::location::Locations;
 use crate::deletes::positions::VECTOR_MAGIC;
+use crate::footer_checksum;
 use crate::manifest::{ColumnStats, Content, DataFile, Entry};
 use crate::partition::Partition;
 use crate::properties::Properties;
@@ -58,6 +59,8 @@ impl DeleteWriter {
             codec.extend(value.map(|value| (key, value.to_owned())));
         }
         let parquet = WriterProperties::builder()
+            .set_created_by(footer_checksum::writer_name())
+            .set_key_value_metadata(Some(footer_checksum::blank()))
             .set_compression(compression(Properties(&codec))?)
             .set_column_dictionary_enabled("pos".into(), false)
             .set_statistics_truncate_length(None);
@@ -144,7 +147,9 @@ impl DeleteWriter {
             group.append_column(&pages, close)?;
         }
         group.close()?;
-        Ok((output.into_inner()?, vec![file], taken))
+        let mut bytes = output.into_inner()?;
+        footer_checksum::fill_in(&mut bytes);
+        Ok((bytes, vec![file], taken))
     }
 
     /// See <https://iceberg.apache.org/puffin-spec/>.
@@ -178,7 +183,7 @@ impl DeleteWriter {
                 break;
             }
         }
-        let created_by = format!("icefold version {}", env!("CARGO_PKG_VERSION"));
+        let created_by = footer_checksum::writer_name();
         let footer = json!({"blobs": blobs, "properties": {"created-by": created_by}}).to_string();
         bytes.extend([MAGIC, footer.as_bytes(), &(footer.len() as u32).to_le_bytes(), &[0; 4], MAGIC].concat());
         let taken = vectors.len();

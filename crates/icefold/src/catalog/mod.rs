@@ -116,9 +116,15 @@ impl AttachedCatalog {
     pub(crate) async fn home_of(&self, name: &TableName) -> Result<(Storage, String)> {
         let location = self.catalog.new_table_location(name).await?;
         // A server decides where its tables go. The SQL catalog only joins names to a folder, and they are the user's.
+        if self.catalog.reads_metadata() {
+            return Ok((self.storage.trusting(&location), location));
+        }
+        // A Hive table of the same name lies just there, and clean-up would take its files for the new table's orphans.
+        let is_taken =
+            self.storage.check_allowed(&location).is_ok() && self.storage.has_more_than_a_table(&location).await?;
         Ok((
-            if self.catalog.reads_metadata() { self.storage.trusting(&location) } else { self.storage.clone() },
-            location,
+            self.storage.clone(),
+            if is_taken { format!("{location}-{:08x}", rand::random::<u32>()) } else { location },
         ))
     }
 

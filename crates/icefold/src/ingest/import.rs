@@ -7,7 +7,7 @@ use iceberg::spec::{MAIN_BRANCH, NestedFieldRef, Operation, SortOrder};
 use icefold_sql::ast::{Name, Options};
 use icefold_table::commit::{Change, Outcome};
 use icefold_table::import::{Folder, Import, Readers};
-use icefold_table::storage::local_path;
+use icefold_table::storage::{absolute_location, local_path};
 use icefold_table::{Table, bail};
 
 use crate::catalog::{Resolved, Resolver};
@@ -46,6 +46,13 @@ pub(crate) async fn migrate(
     let table = table.staged_by_catalog().await?;
     check_writable(&table)?;
     table.check_not_local_by_accident(location)?;
+    let (source, home) = (absolute_location(location)?, absolute_location(table.metadata().location())?);
+    if format!("{source}/").starts_with(&format!("{home}/")) {
+        bail!(
+            Invalid,
+            "{location} lies where the catalog puts table {name}, whose clean-up would delete what is there; migrate it under another name"
+        );
+    }
     Ok(commit(state, table.clone(), folder.import_into(&table, Readers::Any)?, false).await?.0)
 }
 

@@ -266,6 +266,19 @@ impl Speller {
         }
     }
 
+    /// The full name of the table that `qualifier.*` means, which DataFusion finds by no other. Not if it has an alias.
+    fn table_called(&self, qualifier: &ObjectName, from: &[TableWithJoins]) -> Option<ObjectName> {
+        let lower = |name: &ObjectName| Vec::from_iter(name_of(name).0.iter().map(|part| part.to_lowercase()));
+        let mut factors =
+            from.iter().flat_map(|own| own.joins.iter().map(|join| &join.relation).chain([&own.relation]));
+        factors.find_map(|factor| {
+            let TableFactor::Table { name, alias: None, args: None, version, .. } = factor else { return None };
+            let mut exact = name.clone();
+            self.spell_table(&mut exact, version.clone());
+            lower(&exact).ends_with(&lower(qualifier)).then_some(exact).filter(|exact| exact != name)
+        })
+    }
+
     fn spell_alias(&self, alias: &mut TableAlias) {
         self.spell(&mut alias.name);
         alias.columns.iter_mut().for_each(|column| self.spell(&mut column.name));
@@ -315,7 +328,10 @@ impl VisitorMut for Speller {
             match item {
                 SelectItem::ExprWithAlias { alias, .. } => self.spell(alias),
                 SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
-                    self.spell_name(name, &self.all)
+                    match self.table_called(name, &select.from) {
+                        Some(exact) => *name = exact,
+                        None => self.spell_name(name, &self.all),
+                    }
                 }
                 _ => {}
             }

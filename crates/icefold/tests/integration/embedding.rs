@@ -123,3 +123,13 @@ async fn a_listener_gets_scan_and_commit_reports() {
         (&"replace".into(), &2.into())
     );
 }
+
+#[tokio::test]
+async fn a_hosts_own_sql_keeps_datafusions_meaning() {
+    let lake = Lake::in_session(SessionContext::new(), "(id BIGINT)", 2).await;
+    lake.sql("SET icefold.dialect = 'spark'").await;
+    let query = "SELECT CAST(7 / 2 * 2 AS BIGINT) + CAST(0.1 + 0.2 = 0.3 AS BIGINT) AS n";
+    assert_eq!(lake.numbers(query).await, [8]);
+    let own = lake.ctx.sql(query).await.unwrap().collect().await.unwrap();
+    assert_eq!(arrow::util::display::array_value_to_string(own[0].column(0), 0).unwrap(), "6");
+}

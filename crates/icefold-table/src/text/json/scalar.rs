@@ -239,6 +239,10 @@ fn counted_time(text: &str, kind: &PrimitiveType, encoding: Option<Encoding>) ->
                 "is no date or time in its schema; if it is a count, say encodings => map('column', 'micros')".into()
             );
         }
+        // As days, these are beyond the year 9999.
+        (Some(Encoding::Undeclared), PrimitiveType::Date, 3_000_000..100_000_000) if count > 0 => {
+            return Err(in_doubt("days or milliseconds", "millis"));
+        }
         (_, PrimitiveType::Date, ..100_000_000) | (_, _, 0) => NANOS_PER_DAY,
         (_, PrimitiveType::Time, 86_400_000..86_400_000_000) => 1000,
         // MySQL's times, which are in microseconds, go beyond a day.

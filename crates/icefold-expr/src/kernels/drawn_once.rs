@@ -1,0 +1,21 @@
+//! Forms whose operand DataFusion would work out twice, and so draw twice if it is random.
+
+use arrow::array::ArrayRef;
+use arrow::compute::kernels::cmp::lt_eq;
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{and_kleene, is_not_null};
+use datafusion::common::Result;
+
+use crate::kernel::{Call, Kernel};
+
+pub(crate) const BETWEEN: Kernel = Kernel::new("between_once", |call| {
+    let (operand, low, high) = (call.array(0)?, call.array(1)?, call.array(2)?);
+    Ok(std::sync::Arc::new(and_kleene(&lt_eq(&low, &operand)?, &lt_eq(&operand, &high)?)?))
+});
+
+pub(crate) const COALESCE: Kernel = Kernel::new("coalesce_once", first_known);
+
+fn first_known(call: &Call) -> Result<ArrayRef> {
+    (1..call.arguments.len())
+        .try_fold(call.array(0)?, |known, place| Ok(zip(&is_not_null(&known)?, &known, &call.array(place)?)?))
+}
