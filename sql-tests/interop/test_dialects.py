@@ -63,6 +63,7 @@ def test_a_script_is_split_in_the_dialect_of_each_statement(icefold):
         ("trim(s, 'ab') = '@'", "trim with two arguments"),
         ("id << 31 > 0", "a shift of bits"),
         ("'1' = (SELECT min(v) FROM (SELECT id AS v FROM {} UNION ALL SELECT '10'))", "one result"),
+        ("id IN (SELECT a.* FROM (SELECT 1 AS id) a JOIN {} b USING (id))", "t.* of a join"),
         ("NOT isnan(x)", "NOT isnan"),
         ("CAST(m AS DECIMAL) = 4", "DECIMAL without a precision"),
         ("CAST(ts AS STRING) LIKE '% 00%'", "as text"),

@@ -118,8 +118,8 @@ impl RelationPlanner for Planner {
                 let (empty, plan) = (DFSchema::empty(), context.plan(only.relation)?);
                 let scope = self.scope(&empty);
                 let (plan, alias) = match alias.as_ref().map(|own| own.name.value.as_str()) {
-                    Some(USING) => (using::with_merged_keys(scope, plan, false)?, None),
-                    Some(USING_UNDER_STAR) => (using::with_merged_keys(scope, plan, true)?, None),
+                    Some(USING) => (using::with_merged_keys(scope, self.dialect, plan, false)?, None),
+                    Some(USING_UNDER_STAR) => (using::with_merged_keys(scope, self.dialect, plan, true)?, None),
                     Some(QUERY_WITH_USING) => (using::without_hidden_keys(plan)?, None),
                     _ => (relations::settled(scope, plan)?, alias),
                 };

@@ -6,6 +6,7 @@
 use datafusion::common::{Column, JoinConstraint, JoinType, Result, TableReference};
 use datafusion::functions::core::coalesce;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection};
+use icefold_sql::Dialect;
 
 use crate::lower::unified_exprs;
 use crate::scope::{Purpose, Scope};
@@ -17,7 +18,12 @@ const DROPPED: &str = "$dropped";
 const KEPT: &str = "$kept";
 
 /// `plan` with merged keys, if it is such a join. `is_under_star` if its query selects `*`.
-pub(crate) fn with_merged_keys(scope: Scope, plan: LogicalPlan, is_under_star: bool) -> Result<LogicalPlan> {
+pub(crate) fn with_merged_keys(
+    scope: Scope,
+    dialect: Dialect,
+    plan: LogicalPlan,
+    is_under_star: bool,
+) -> Result<LogicalPlan> {
     use JoinType::{Full, Inner, Left, Right};
     let LogicalPlan::Join(
         join @ Join {
@@ -37,9 +43,16 @@ pub(crate) fn with_merged_keys(scope: Scope, plan: LogicalPlan, is_under_star: b
         };
         exprs.push(merged.alias_qualified(Some(TableReference::bare(MERGED)), name));
     }
-    for column in join.schema.columns() {
-        let is_key =
-            join.on.iter().any(|(left, right)| [left, right].iter().any(|own| own.try_as_col() == Some(&column)));
+    let key_place = |column: &Column| {
+        join.on.iter().position(|(left, right)| [left, right].iter().any(|own| own.try_as_col() == Some(column)))
+    };
+    let mut columns = join.schema.columns();
+    // Spark has the keys first in `t.*` too.
+    if dialect == Dialect::Spark {
+        columns.sort_by_key(|column| key_place(column).unwrap_or(usize::MAX));
+    }
+    for column in columns {
+        let is_key = key_place(&column).is_some();
         let (relation, hidden) =
             (column.relation.clone(), column.name.clone() + if is_under_star { DROPPED } else { KEPT });
         match (is_key, &relation) {

@@ -44,7 +44,9 @@ SELECT i, x.i AS a, y.i AS b FROM (SELECT i FROM usual) y
 SELECT * FROM (SELECT s, i FROM usual) a RIGHT JOIN (SELECT i, m FROM extreme) b USING (i)
     FULL JOIN (SELECT id AS i FROM usual) c USING (i) WHERE a.i IS NULL OR i = 1;
 SELECT x.* FROM (SELECT s, i FROM usual) x JOIN (SELECT i FROM extreme) y USING (i)
-    UNION ALL SELECT 'a', 1;
+    UNION ALL SELECT 1, 'a';
+SELECT y.*, x.s FROM (SELECT s, id, i FROM usual) x
+    LEFT JOIN (SELECT m, id, i FROM usual) y USING (i, id);
 SELECT id FROM (SELECT * FROM usual ORDER BY id DESC) LIMIT 2;
 SELECT id, count(*) OVER (ORDER BY d RANGE BETWEEN 6 PRECEDING AND CURRENT ROW) FROM usual;
 SELECT id, sum(x) OVER w, avg(x) OVER w, stddev(f) OVER w, var_pop(i) OVER w FROM extreme

@@ -294,6 +294,11 @@ impl VisitorMut for Speller<'_> {
 
     fn post_visit_select(&mut self, select: &mut Select) -> Flow {
         let is_under_star = select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)));
+        if select.projection.iter().any(|item| matches!(item, SelectItem::QualifiedWildcard(..)))
+            && select.from.iter().any(relations::has_using)
+        {
+            self.spelling.ambiguous.get_or_insert("t.* of a join with USING, where Spark puts the keys first".into());
+        }
         select.from.iter_mut().for_each(|from| relations::mark_all(from, is_under_star));
         if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
             keys.iter_mut().for_each(unmark_place);
