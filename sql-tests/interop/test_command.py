@@ -88,7 +88,7 @@ def test_statements_and_scripts_run_in_order_in_one_session(run):
 @pytest.mark.parametrize("arguments", [(), ("-f", "-")])
 def test_a_script_on_standard_input(run, arguments):
     script = b"-- one; two\nSELECT ';' AS a; /* ; */ ;;\nSELECT 2 AS b -- no semicolon"
-    assert run.csv(*arguments, stdin=script).out == "a\n;\nb\n2\n"
+    assert run.csv(*arguments, stdin=script).out == 'a\n";"\nb\n2\n'
 
 
 def test_variables(run):

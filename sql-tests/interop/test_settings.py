@@ -13,7 +13,7 @@ DATA = points(10)
 SECRET = "hush7x"
 DYNAMIC = "spark.sql.sources.partitionOverwriteMode=dynamic"
 OVERWRITE = """
-    CREATE TABLE t PARTITIONED BY (part) AS SELECT value AS id, value AS part FROM range(2);
+    CREATE TABLE t PARTITIONED BY (part) AS SELECT * FROM (VALUES (0, 0), (1, 1)) v (id, part);
     INSERT OVERWRITE t VALUES (7, 1);
     SELECT id FROM t ORDER BY id"""
 FIRST_KEPT = [{"id": 0}, {"id": 7}]
