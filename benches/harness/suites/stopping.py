@@ -73,6 +73,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def _beside(settings: Settings, sql: str, record: Record) -> None:
+    shutil.rmtree(settings.warehouse.with_name("server"), ignore_errors=True)
     with ThreadPoolExecutor() as pool, serving(settings) as server:
         ids = [f"endless-{number}" for number in range(QUERIES_AT_ONCE)]
         running = [pool.submit(server.ask, "sql", {"sql": sql, "id": id}) for id in ids]

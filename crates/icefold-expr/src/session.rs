@@ -32,6 +32,8 @@ pub fn register_kernels(state: &mut SessionState) {
         let displaced = state.register_udf(Arc::new(kernel.udf(MAX_BATCH_BYTES)));
         debug_assert!(matches!(displaced, Ok(None)), "two kernels are called {}", kernel.name);
     }
+    let displaced = state.register_udaf(kernels::wide_sum::udaf());
+    debug_assert!(matches!(displaced, Ok(None)));
 }
 
 fn planner(state: &SessionState, dialect: Dialect) -> Planner {

@@ -11,6 +11,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use crate::kernel::Kernel;
 use crate::kernels::arithmetic::{NARROW, WIDEN};
 use crate::kernels::floats::{FROM_RANK, TO_RANK};
+use crate::kernels::wide_sum;
 use crate::relations::with_columns;
 
 /// A sum of decimals has ten more digits than they have. With up to this many it cannot overflow.
@@ -33,6 +34,14 @@ pub(super) fn exact(node: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan>
     let (planned, mut ways_back) = (node.schema().clone(), HashMap::new());
     let changed = node.map_expressions(|expr| {
         let (name, mut call) = (expr.schema_name().to_string(), expr.clone().unalias());
+        if let Expr::AggregateFunction(own) = &mut call
+            && let ("sum", [argument], false) = (own.func.name(), &own.params.args[..], own.params.distinct)
+            && argument.get_type(schema)? == Int64
+        {
+            own.func = wide_sum::udaf();
+            ways_back.insert(name.clone(), NARROW);
+            return Ok(Transformed::yes(call.alias(name)));
+        }
         let (function, arguments) = match &mut call {
             Expr::AggregateFunction(own) => (own.func.name().to_owned(), &mut own.params.args),
             Expr::WindowFunction(own) if !own.params.distinct => (own.fun.name().to_owned(), &mut own.params.args),
@@ -42,11 +51,7 @@ pub(super) fn exact(node: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan>
         let Some((there, kind, back)) = detour(&function, &argument.get_type(schema)?) else {
             return Ok(Transformed::no(expr));
         };
-        let operand = match std::mem::take(argument) {
-            Expr::Cast(cast) if kind == Decimal128(20, 0) && cast.expr.get_type(schema)? == Int32 => *cast.expr,
-            other => other,
-        };
-        *argument = there.call(vec![operand], &kind)?;
+        *argument = there.call(vec![std::mem::take(argument)], &kind)?;
         ways_back.insert(name.clone(), back);
         Ok(Transformed::yes(call.alias(name)))
     })?;

@@ -1,10 +1,8 @@
 //! Arithmetic in which overflow is an error. DataFusion's wraps round, and lets a decimal outgrow its digits.
 
-use std::sync::Arc;
-
 use arrow::array::{ArrayRef, AsArray, Datum};
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, Decimal128Type, Int32Type, Int64Type};
+use arrow::datatypes::{DataType, Decimal128Type};
 use arrow::error::ArrowError;
 use datafusion::common::{Result, exec_datafusion_err};
 
@@ -18,16 +16,7 @@ pub(crate) const NEGATE: Kernel =
     Kernel::new("checked_negate", |call| explained(numeric::neg(&call.array(0)?), call.returns)).strict();
 
 /// Makes decimals of integers, so that their sum cannot wrap round.
-pub(crate) const WIDEN: Kernel = Kernel::new("widen", |call| {
-    let values = call.array(0)?;
-    let wide = match values.data_type() {
-        DataType::Int32 => values.as_primitive::<Int32Type>().unary::<_, Decimal128Type>(i128::from),
-        DataType::Int64 => values.as_primitive::<Int64Type>().unary(i128::from),
-        _ => return narrowed(&values, call.returns),
-    };
-    Ok(Arc::new(wide.with_data_type(call.returns.clone())))
-})
-.strict();
+pub(crate) const WIDEN: Kernel = Kernel::new("widen", |call| narrowed(&call.array(0)?, call.returns)).strict();
 
 /// Gives a widened sum its own type again.
 pub(crate) const NARROW: Kernel = Kernel::new("narrow", |call| {

@@ -4,9 +4,9 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, make_array, make_comparator};
-use arrow::compute::SortOptions;
 use arrow::compute::kernels::zip::zip;
-use arrow::datatypes::{DataType, Float32Type, Float64Type};
+use arrow::compute::{SortOptions, cast};
+use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
 use datafusion::common::Result;
 use datafusion::logical_expr::Expr;
 
@@ -16,7 +16,8 @@ pub(crate) const CANONICAL: Kernel = Kernel::new("canonical", |call| canonical(&
 
 /// An integer that sorts as the float does, for `min` and `max`, which are erratic with NaN.
 pub(crate) const TO_RANK: Kernel = Kernel::new("float_to_rank", |call| {
-    call.map(|row| flipped(if row.real(0).is_nan() { f64::NAN } else { row.real(0) }.to_bits() as i64))
+    let rank = |x: f64| flipped(if x.is_nan() { f64::NAN } else { x }.to_bits() as i64);
+    Ok(Arc::new(cast(&call.array(0)?, &DataType::Float64)?.as_primitive::<Float64Type>().unary::<_, Int64Type>(rank)))
 })
 .strict();
 pub(crate) const FROM_RANK: Kernel =

@@ -8,6 +8,7 @@ pub(crate) mod drawn_once;
 pub(crate) mod floats;
 pub(crate) mod sliding;
 pub(crate) mod time;
+pub(crate) mod wide_sum;
 
 use crate::kernel::Kernel;
 
