@@ -7,7 +7,7 @@ use arrow::datatypes::TimeUnit;
 use chrono::{DateTime, Utc};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{BinaryExpr, Case, Cast, Expr, ExprSchemable, Operator, TryCast, binary_expr, lit};
@@ -64,6 +64,13 @@ impl<'a> Rewriter<'a> {
     fn spelled_out(&self, expr: Expr) -> Result<Expr> {
         Ok(match expr {
             Expr::Alias(alias) if alias.metadata.is_none() => *alias.expr,
+            // The type of `round` depends on whether its digits are a literal, and must not change as constants are folded.
+            Expr::Cast(Cast { expr, field })
+                if let (Some(ScalarValue::Int64(Some(whole))), Int32) = (expr.as_literal(), field.data_type())
+                    && let Ok(narrow) = i32::try_from(*whole) =>
+            {
+                lit(narrow)
+            }
             Expr::ScalarFunction(ScalarFunction { func, args })
                 if ["coalesce", "nvl"].contains(&func.name()) && args.iter().rev().skip(1).any(Expr::is_volatile) =>
             {
