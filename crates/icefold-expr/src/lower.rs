@@ -3,10 +3,11 @@
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{Result, ScalarValue, internal_datafusion_err, plan_datafusion_err};
 use datafusion::logical_expr::expr::InList;
+use datafusion::logical_expr::type_coercion::other::get_coerce_type_for_case_expression;
 use datafusion::logical_expr::{Between, BinaryExpr, Case, Expr, Operator, binary_expr, lit};
 
 use crate::kernels::convert::{SATURATE, converted};
-use crate::scope::{Purpose, Scope, Typed};
+use crate::scope::{Purpose, Scope, Typed, cast};
 
 pub(crate) fn is_comparison(op: Operator) -> bool {
     use Operator::*;
@@ -133,7 +134,15 @@ pub(crate) fn node(scope: Scope, expr: Expr) -> Result<Expr> {
 
 /// A result beyond the last test is that of ELSE.
 pub(crate) fn case(scope: Scope, operand: Option<Box<Expr>>, tests: Vec<Expr>, results: Vec<Expr>) -> Result<Expr> {
-    let mut results = unified_exprs(scope, results, Purpose::Choice)?.into_iter().map(Box::new);
+    let results = unified(scope, scope.all_typed(results)?, Purpose::Choice)?;
+    // Until it casts them, DataFusion takes the first result's type for that of all, and what is around would round to it.
+    let kinds = Vec::from_iter(results.iter().map(|own| own.kind.clone()).filter(|kind| !kind.is_null()));
+    let are_numbers = !kinds.is_empty() && kinds.iter().all(DataType::is_numeric);
+    let common = are_numbers.then(|| get_coerce_type_for_case_expression(&kinds, None)).flatten();
+    let mut results = results.into_iter().map(|own| match &common {
+        Some(kind) if own.kind != *kind && !own.is_parameter() => Box::new(cast(own.expr, kind)),
+        _ => Box::new(own.expr),
+    });
     let branches = tests.into_iter().map(Box::new).zip(results.by_ref()).collect();
     Ok(Expr::Case(Case::new(operand, branches, results.next())))
 }

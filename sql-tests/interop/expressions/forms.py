@@ -154,6 +154,7 @@ _DATE_PATTERN = (
 )
 _UNIT = "{YEAR|QUARTER|MONTH|WEEK|DAY|HOUR|MINUTE|SECOND}"
 
+# Spark reads memory outside an array for the index -2147483648, so no form has that.
 SPARK: Forms = {
     "bool": f"""{{text}} {{RLIKE|NOT RLIKE|REGEXP}} {_PATTERN}
         {{regexp_like|rlike|regexp}}({{text}}, {_PATTERN})
@@ -198,7 +199,7 @@ SPARK: Forms = {
         CAST({{date}} - {{date}} AS INT)
         unix_timestamp(t, 'yyyy-MM-dd')
         {{array}}[{{0|1}}]
-        {{get|element_at|try_element_at|array_position}}({{array}}, {{1|2|-1|i}})
+        {{get|element_at|try_element_at|array_position}}({{array}}, {{1|2|-1|i % 999}})
         {{size|cardinality|array_size|array_min|array_max}}({{array}})
         {{p|map('a', i, 'b', 2)}}[{{'a'|'ab'|s}}]
         {{size(p)|element_at(p, 'a')|size(map_keys(p))}}

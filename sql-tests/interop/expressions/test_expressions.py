@@ -232,10 +232,19 @@ def in_duckdb(duck, case):
         return Refusal(error)
 
 
+def has_rounded(duck, ours):
+    """Where 38 digits are too few for a common type, DuckDB gives up those after the point."""
+    widest = re.fullmatch(r"DECIMAL\(38, ?(\d+)\)", str(duck.description[1][1]))
+    scales = (-value.as_tuple().exponent for _, value in ours if isinstance(value, Decimal))
+    return widest and max(scales, default=0) > int(widest[1])
+
+
 def test_our_dialect_agrees_with_itself_and_with_duckdb(server):
     duck = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
     for name, rows in TABLES.items():
         duck.from_arrow(rows).create(name)
+    # DuckDB calls the year 0 of an instant 1, meaning BC, and that of a wall clock 0.
+    duck.execute("CREATE MACRO year(t) AS date_part('year', CAST(t AS TIMESTAMP))")
     wrong, counts = [], Counter()
     with connect(server) as first, connect(server) as second:
         usual = Session(first)
@@ -261,7 +270,7 @@ def test_our_dialect_agrees_with_itself_and_with_duckdb(server):
                 wrong.append(f"{case}\n  optimized, and not: {found}")
             elif case.kind == "bool":
                 wrong.extend(filter(None, [usual.misplaced_rows(case, [row[1] for row in ours])]))
-            if not isinstance(theirs, Refusal):
+            if not isinstance(theirs, Refusal) and not has_rounded(duck, ours):
                 counts["judged by DuckDB"] += 1
                 leave_out = NEAR_A_CHANGE if "clock" in case.uses and case.zone != "UTC" else ()
                 if found := differences(ours, theirs, leave_out):

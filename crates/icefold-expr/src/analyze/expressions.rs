@@ -16,7 +16,7 @@ use crate::kernel::Kernel;
 use crate::kernels::bounded::{self, WITHIN_LIMITS};
 use crate::kernels::convert::{self, CONVERT, TRY_CONVERT};
 use crate::kernels::floats::{GREATEST, LEAST, comparable, has_floats};
-use crate::kernels::{arithmetic, drawn_once, sliding, time};
+use crate::kernels::{arithmetic, evaluation, sliding, time};
 use crate::lower::{choose, is_comparison};
 use crate::scope::Typed;
 use crate::zone::has_changing_offset;
@@ -25,6 +25,10 @@ use crate::zone::has_changing_offset;
 const KEPT_AS_WRITTEN: [&str; 7] = ["power", "log", "array_has", "regexp_like", "starts_with", "concat", "concat_ws"];
 /// A condition of more parts than this is not repeated to guard another.
 const MAX_GUARD_PARTS: usize = 50;
+
+fn is_computed_by_row(expr: &Expr) -> bool {
+    expr.try_as_col().is_none() && (expr.any_column_refs() || expr.contains_outer() || expr.is_volatile())
+}
 
 pub(super) struct Rewriter<'a> {
     zone: &'a str,
@@ -75,7 +79,7 @@ impl<'a> Rewriter<'a> {
                 if ["coalesce", "nvl"].contains(&func.name()) && args.iter().rev().skip(1).any(Expr::is_volatile) =>
             {
                 let kind = self.kind(&args[0])?;
-                drawn_once::COALESCE.call(args, &kind)?
+                evaluation::COALESCE.call(args, &kind)?
             }
             Expr::ScalarFunction(ScalarFunction { func, args }) if !KEPT_AS_WRITTEN.contains(&func.name()) => {
                 match func.simplify(args, &self.context)? {
@@ -116,12 +120,16 @@ impl<'a> Rewriter<'a> {
                 let mut operands = [&mut *own.expr, &mut own.low, &mut own.high];
                 operands.iter_mut().try_for_each(|operand| self.compared(operand))?;
                 if operands[0].is_volatile() {
-                    let test = drawn_once::BETWEEN.call(operands.map(std::mem::take).into(), &Boolean)?;
+                    let test = evaluation::BETWEEN.call(operands.map(std::mem::take).into(), &Boolean)?;
                     return Ok(if own.negated { !test } else { test });
                 }
             }
             Expr::InList(own) => {
-                own.list.iter_mut().chain([&mut *own.expr]).try_for_each(|item| self.compared(item))?
+                own.list.iter_mut().chain([&mut *own.expr]).try_for_each(|item| self.compared(item))?;
+                for item in own.list.iter_mut().filter(|item| is_computed_by_row(item)) {
+                    let kind = self.kind(item)?;
+                    *item = evaluation::VARYING.call(vec![std::mem::take(item)], &kind)?;
+                }
             }
             Expr::Case(Case { expr: Some(operand), when_then_expr, .. }) => when_then_expr
                 .iter_mut()

@@ -33,12 +33,13 @@ pub(crate) struct Kernel {
     run: Run,
     is_strict: bool,
     keeps_order: bool,
+    is_for_each_row: bool,
     estimate: Option<Estimate>,
 }
 
 impl Kernel {
     pub(crate) const fn new(name: &'static str, run: Run) -> Self {
-        Self { family: "", name, run, is_strict: false, keeps_order: false, estimate: None }
+        Self { family: "", name, run, is_strict: false, keeps_order: false, is_for_each_row: false, estimate: None }
     }
 
     /// Its name begins with `family`, which sets it apart from DataFusion's function of the same name.
@@ -54,6 +55,11 @@ impl Kernel {
     /// Its result never falls as its first argument rises and the others stay, unless clocks are set back.
     pub(crate) const fn keeping_order(self) -> Self {
         Self { keeps_order: true, ..self }
+    }
+
+    /// Its result is never one value for the whole batch.
+    pub(crate) const fn for_each_row(self) -> Self {
+        Self { is_for_each_row: true, ..self }
     }
 
     /// Its result can be far larger than its arguments.
@@ -162,7 +168,10 @@ impl ScalarUDFImpl for Udf {
     }
 
     fn invoke_with_args(&self, whole: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let call = Call::new(&whole, self.batch_limit);
+        let mut call = Call::new(&whole, self.batch_limit);
+        if self.kernel.is_for_each_row {
+            call.rows = whole.number_rows;
+        }
         if let Some(estimate) = self.kernel.estimate {
             let (mut largest, mut total) = (0f64, 0.0);
             call.for_each(&mut |row| {
@@ -173,7 +182,7 @@ impl ScalarUDFImpl for Udf {
             check_size(self.kernel.name, largest, total, self.batch_limit)?;
         }
         let result = (self.kernel.run)(&call)?;
-        Ok(match call.is_constant() {
+        Ok(match call.is_constant() && !self.kernel.is_for_each_row {
             true => ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?),
             false => ColumnarValue::Array(result),
         })

@@ -4,7 +4,7 @@ pub(crate) mod arithmetic;
 pub(crate) mod bounded;
 pub(crate) mod convert;
 pub(crate) mod decimals;
-pub(crate) mod drawn_once;
+pub(crate) mod evaluation;
 pub(crate) mod floats;
 pub(crate) mod sliding;
 pub(crate) mod time;
@@ -24,8 +24,9 @@ pub(crate) fn all() -> impl Iterator<Item = Kernel> {
         convert::CONVERT,
         convert::TRY_CONVERT,
         convert::SATURATE,
-        drawn_once::BETWEEN,
-        drawn_once::COALESCE,
+        evaluation::BETWEEN,
+        evaluation::COALESCE,
+        evaluation::VARYING,
         floats::CANONICAL,
         floats::GREATEST,
         floats::LEAST,

@@ -1,4 +1,4 @@
-//! Forms whose operand DataFusion would work out twice, and so draw twice if it is random.
+//! Has an operand worked out once for each row. DataFusion would draw a random one twice, or take one for a constant.
 
 use arrow::array::ArrayRef;
 use arrow::compute::kernels::cmp::lt_eq;
@@ -7,6 +7,9 @@ use arrow::compute::{and_kleene, is_not_null};
 use datafusion::common::Result;
 
 use crate::kernel::{Call, Kernel};
+
+/// For an item of an `IN` list, which DataFusion tries on no rows. A CASE then gives one value, and passes for a constant.
+pub(crate) const VARYING: Kernel = Kernel::new("varying", |call| call.array(0)).strict().for_each_row();
 
 pub(crate) const BETWEEN: Kernel = Kernel::new("between_once", |call| {
     let (operand, low, high) = (call.array(0)?, call.array(1)?, call.array(2)?);
