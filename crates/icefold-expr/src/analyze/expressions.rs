@@ -26,8 +26,8 @@ const KEPT_AS_WRITTEN: [&str; 7] = ["power", "log", "array_has", "regexp_like", 
 /// A condition of more parts than this is not repeated to guard another.
 const MAX_GUARD_PARTS: usize = 50;
 
-fn is_computed_by_row(expr: &Expr) -> bool {
-    expr.try_as_col().is_none() && (expr.any_column_refs() || expr.contains_outer() || expr.is_volatile())
+fn has_case(expr: &Expr) -> bool {
+    expr.exists(|part| Ok(matches!(part, Expr::Case(_)))).unwrap_or(true)
 }
 
 pub(super) struct Rewriter<'a> {
@@ -126,7 +126,7 @@ impl<'a> Rewriter<'a> {
             }
             Expr::InList(own) => {
                 own.list.iter_mut().chain([&mut *own.expr]).try_for_each(|item| self.compared(item))?;
-                for item in own.list.iter_mut().filter(|item| is_computed_by_row(item)) {
+                for item in own.list.iter_mut().filter(|item| has_case(item)) {
                     let kind = self.kind(item)?;
                     *item = evaluation::VARYING.call(vec![std::mem::take(item)], &kind)?;
                 }

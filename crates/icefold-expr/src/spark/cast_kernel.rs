@@ -74,6 +74,9 @@ fn run(values: &ArrayRef, to: &DataType, is_try: bool) -> Result<ArrayRef> {
             let (ticks, second) = (wholes(values)?, Clock::of(from)?.per_second);
             let seconds: ArrayRef = match to.is_integer() {
                 true => Arc::new(ticks.unary::<_, Int64Type>(|own| own.div_euclid(second))),
+                false if to.is_decimal() => Arc::new(
+                    ticks.unary::<_, Decimal128Type>(i128::from).with_data_type(Decimal128(19, second.ilog10() as i8)),
+                ),
                 false => Arc::new(ticks.unary::<_, Float64Type>(|own| own as f64 / second as f64)),
             };
             return run(&seconds, to, is_try);

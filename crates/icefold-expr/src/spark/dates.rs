@@ -268,6 +268,12 @@ fn timestamp_add(scope: Scope, given: Vec<Typed>) -> Result<Expr> {
     };
     let span = SCALE_INTERVAL.call(vec![lit(one), Long.fit(scope, "timestampadd", count)?.expr], &kind)?;
     let time = AnyTime.fit(scope, "timestampadd", time)?;
+    // Units shorter than a day count the time that passes, however many days they come to.
+    if let ((0, ..DAY_MICROS), Timestamp(ticks, Some(_))) = (span_of(&unit)?, &time.kind) {
+        let in_utc = Timestamp(*ticks, Some("+00:00".into()));
+        let sum = ADD_INTERVAL.call(vec![crate::scope::cast(time.expr, &in_utc), span], &in_utc)?;
+        return Ok(crate::scope::cast(sum, &time.kind));
+    }
     ADD_INTERVAL.call(vec![time.expr, span], &time.kind)
 }
 
