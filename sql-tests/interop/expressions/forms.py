@@ -220,7 +220,7 @@ SPARK: Forms = {
         {pmod|try_divide}({dbl}, {dbl})
         {round|bround}({dbl}{|, 1|, 2|, -1})
         round(f, 1)
-        {sign|signum|sqrt|exp|ln|log|log2|double}({dbl})
+        {sign|signum|sqrt|exp|ln|log|log2|log10|double}({dbl})
         {pow|power|log}({dbl}, {dbl})
         {2D|pi()|float(x)|float(w)}
         CAST({ts|b|n} AS {DOUBLE|FLOAT})

@@ -2,9 +2,9 @@
 
 use std::cmp::Ordering;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType::{self, *};
-use arrow::datatypes::IntervalMonthDayNano;
+use arrow::datatypes::{IntervalMonthDayNano, IntervalMonthDayNanoType};
 use chrono::{Datelike, NaiveDate, NaiveDateTime, Timelike};
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err, plan_datafusion_err, plan_err};
 use datafusion::functions::datetime;
@@ -128,9 +128,16 @@ pub(super) const SUBTRACT_DAYS: Kernel =
 /// As a number or as an interval.
 pub(super) const DAYS_BETWEEN: Kernel = kernel("datediff", |call| match call.returns {
     Int32 => call.map(|row| row.whole(0) - row.whole(1)),
-    _ => call.map(|row| IntervalMonthDayNano::new(0, (row.whole(0) - row.whole(1)) as i32, 0)),
+    _ => call.try_map(|row| interval_of_days(row.whole(0) - row.whole(1))),
 })
 .keeping_order();
+/// Gives an interval of days back, unless Spark could not hold it.
+pub(super) const CHECK_DAYS: Kernel = kernel("check_days", |call| {
+    let given = call.arguments[0].to_array(call.rows)?;
+    let mut intervals = given.as_primitive::<IntervalMonthDayNanoType>().iter().flatten();
+    intervals.try_for_each(|interval| interval_of_days(interval.days.into()).map(drop))?;
+    Ok(given)
+});
 pub(super) const SCALE_INTERVAL: Kernel = kernel("scale_interval", |call| {
     call.try_map(|row| row.whole(0).checked_mul(row.whole(1)).ok_or_else(out_of_range).map(Some))
 });
@@ -199,6 +206,7 @@ pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
         ADD_DAYS,
         SUBTRACT_DAYS,
         DAYS_BETWEEN,
+        CHECK_DAYS,
         SCALE_INTERVAL,
         TRUNCATE_DATE,
         FORMAT,
@@ -208,6 +216,12 @@ pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
         SECONDS,
     ];
     PARTS.into_iter().map(|part| part.2).chain(others)
+}
+
+/// Spark holds an interval of days as microseconds, in 64 bits.
+fn interval_of_days(days: i64) -> Result<Option<IntervalMonthDayNano>> {
+    days.checked_mul(DAY_MICROS).ok_or_else(out_of_range)?;
+    Ok(Some(IntervalMonthDayNano::new(0, days as i32, 0)))
 }
 
 fn now(scope: Scope) -> Expr {

@@ -1,4 +1,4 @@
-//! Spark's functions of numbers. Powers and logarithms come from the same library as Java's strict ones.
+//! Spark's functions of numbers. `libm`'s powers round as Java's strict ones do.
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType::*;
@@ -11,7 +11,7 @@ use datafusion_spark::function::bitwise;
 use super::arithmetic::{self, Operation};
 use super::function::Takes::{self, Any, Double, Int, Long, Number};
 use super::function::{Function, custom, exprs, kernel, simple};
-use super::operators;
+use super::{logarithms, operators};
 use crate::kernel::{Call, Kernel};
 use crate::kernels::decimals;
 use crate::lower::exactly;
@@ -60,10 +60,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     simple("ln", &[Double], Double, |call| call.try_map(|row| Ok(logarithm(row.real(0))))),
     simple("log2", &[Double], Double, |call| {
-        call.try_map(|row| Ok(logarithm(row.real(0)).map(|own| own / libm::log(2.0))))
+        call.try_map(|row| Ok(logarithm(row.real(0)).map(|own| own / logarithms::ln(2.0))))
     }),
     simple("log10", &[Double], Double, |call| {
-        call.try_map(|row| Ok(logarithm(row.real(0)).map(|_| libm::log10(row.real(0)))))
+        call.try_map(|row| Ok(logarithm(row.real(0)).map(|_| logarithms::log10(row.real(0)))))
     }),
     simple("log", &[Double, Double], Double, |call| {
         let has_base = call.arguments.len() == 2;
@@ -84,7 +84,7 @@ const FLOOR: Kernel = kernel("floor", |call| to_whole(call, RoundingMode::Floor)
 pub(super) const KERNELS: &[Kernel] = &[SHIFT_LEFT, SHIFT_RIGHT, ROUND, ROUND_TO_EVEN, CEIL, FLOOR];
 
 fn logarithm(value: f64) -> Option<f64> {
-    if value <= 0.0 { None } else { Some(libm::log(value)) }
+    if value <= 0.0 { None } else { Some(logarithms::ln(value)) }
 }
 
 fn operate(scope: Scope, given: Vec<Typed>, operation: Operation, is_try: bool) -> Result<Expr> {

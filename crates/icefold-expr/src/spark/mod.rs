@@ -10,6 +10,7 @@ mod dates;
 mod function;
 mod java_regex;
 mod literals;
+mod logarithms;
 mod math;
 mod operators;
 mod patterns;

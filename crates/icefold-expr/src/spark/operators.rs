@@ -8,7 +8,7 @@ use sqlparser::ast::BinaryOperator;
 use super::arithmetic::{self, Operation};
 use super::cast::name_of;
 use super::cast_kernel::{DAYS, MONTHS, SPAN};
-use super::dates::{ADD_DAYS, DAYS_BETWEEN, SCALE_INTERVAL, SUBTRACT_DAYS};
+use super::dates::{ADD_DAYS, CHECK_DAYS, DAYS_BETWEEN, SCALE_INTERVAL, SUBTRACT_DAYS};
 use super::types::{in_usual_type, wider};
 use crate::kernels::time::{ADD_INTERVAL, SUBTRACT_INTERVAL};
 use crate::scope::{Scope, Typed, WALL_CLOCK, is_datetime};
@@ -69,7 +69,8 @@ fn temporal(scope: Scope, mut left: Typed, operation: Operation, mut right: Type
             if let (true, Some(kind)) = (is_interval(&a) && is_interval(&b), wider(scope, &a, &b)) =>
         {
             let op = if is_sum { Operator::Plus } else { Operator::Minus };
-            Ok(binary_expr(scope.coerce(left, &kind)?, op, scope.coerce(right, &kind)?))
+            let result = binary_expr(scope.coerce(left, &kind)?, op, scope.coerce(right, &kind)?);
+            if kind == DAYS { CHECK_DAYS.call(vec![result], &DAYS) } else { Ok(result) }
         }
         (_, Multiply, _) if is_interval(&a) && b.is_integer() => {
             let kind = if a == MONTHS { MONTHS } else { SPAN };
