@@ -137,14 +137,19 @@ pub(crate) fn case(scope: Scope, operand: Option<Box<Expr>>, tests: Vec<Expr>, r
     let results = unified(scope, scope.all_typed(results)?, Purpose::Choice)?;
     // Until it casts them, DataFusion takes the first result's type for that of all, and what is around would round to it.
     let kinds = Vec::from_iter(results.iter().map(|own| own.kind.clone()).filter(|kind| !kind.is_null()));
-    let are_numbers = !kinds.is_empty() && kinds.iter().all(DataType::is_numeric);
-    let common = are_numbers.then(|| get_coerce_type_for_case_expression(&kinds, None)).flatten();
+    let common = (!kinds.is_empty()).then(|| get_coerce_type_for_case_expression(&kinds, None)).flatten();
+    let are_numbers = kinds.iter().all(DataType::is_numeric);
     let mut results = results.into_iter().map(|own| match &common {
-        Some(kind) if own.kind != *kind && !own.is_parameter() => Box::new(cast(own.expr, kind)),
+        Some(kind) if are_numbers && own.kind != *kind && !own.is_parameter() => Box::new(cast(own.expr, kind)),
         _ => Box::new(own.expr),
     });
     let branches = tests.into_iter().map(Box::new).zip(results.by_ref()).collect();
-    Ok(Expr::Case(Case::new(operand, branches, results.next())))
+    let case = Expr::Case(Case::new(operand, branches, results.next()));
+    // Text beside another type stays uncast within, which is how `ambiguity` knows the form.
+    Ok(match common.filter(|kind| kinds.iter().any(DataType::is_string) && kind.is_string() != kinds[0].is_string()) {
+        Some(kind) => cast(case, &kind),
+        None => case,
+    })
 }
 
 /// `then` where `test` is true, and else `otherwise`. Both have the same type already.
