@@ -146,11 +146,14 @@ impl Cutter<'_> {
             for (positions, is_even) in layouts.into_iter().filter(|layout| !layout.0.is_empty()) {
                 let mut candidate = self.score(points, &axes, key, &positions, size);
                 // A file with one value of a key is also skipped by every column that depends on it, as cities do on regions.
-                if positions == axis.value_starts[1..] {
+                let is_by_value = positions == axis.value_starts[1..];
+                if is_by_value {
                     candidate.cost *= 0.9;
                 }
-                // A cut that spoils sizes is the last resort.
-                if !is_even && candidate.deviation > tolerance {
+                // Slabs of two files or more are at most a quarter too large, and such a cut is worth that.
+                let is_worth_it = is_by_value && candidate.smallest >= 2.0;
+                // Any other cut that spoils sizes is the last resort.
+                if !is_even && !is_worth_it && candidate.deviation > tolerance {
                     candidate.cost *= 2.0 + candidate.deviation;
                 }
                 candidates.push(candidate);
@@ -300,6 +303,11 @@ mod tests {
                 outcome.shares[key] += share * (maps[key].span(high).end - maps[key].span(low).start);
             }
         }
+        outcome
+    }
+
+    fn cut_to_size(files: f64, keys: usize, draw: impl FnMut(&mut StdRng) -> Vec<f64>) -> Outcome {
+        let outcome = cut_all(files, keys, draw);
         assert!(outcome.sizes.iter().all(|size| (0.78..1.22).contains(size)), "{:?}", outcome.sizes);
         outcome
     }
@@ -309,7 +317,7 @@ mod tests {
         for keys in [2, 3] {
             for files in [13.0, 45.0, 90.0, 122.0] {
                 let outcome =
-                    cut_all(files, keys, |rng| (0..keys).map(|_| (9.0 * rng.random::<f64>()).exp()).collect());
+                    cut_to_size(files, keys, |rng| (0..keys).map(|_| (9.0 * rng.random::<f64>()).exp()).collect());
                 let limit = (outcome.sizes.len() as f64).powf(-1.0 / keys as f64);
                 let mean = outcome.shares.iter().sum::<f64>() / keys as f64;
                 assert!(mean < 1.06 * limit, "{keys} keys, {files} files: {mean} against {limit}");
@@ -321,19 +329,30 @@ mod tests {
     fn keys_of_few_values_are_cut_between_them() {
         for files in [80.0, 90.0, 100.0, 112.0, 125.0] {
             let draw = |rng: &mut StdRng| [5.0, 5.0, 6.6].map(|count| (count * rng.random::<f64>()).floor()).to_vec();
-            let shares = cut_all(files, 3, draw).shares;
+            let shares = cut_to_size(files, 3, draw).shares;
             assert!(shares[0] < 0.21 && shares[1] < 0.21, "{files} files: {shares:?}");
         }
     }
 
     #[test]
+    fn values_of_two_and_a_half_files_each_are_still_kept_apart() {
+        for files in [11.8, 12.0, 12.2, 12.4, 12.6, 12.8] {
+            let draw = |rng: &mut StdRng| [5.0, 6.6].map(|count| (count * rng.random::<f64>()).floor()).to_vec();
+            let Outcome { shares, sizes } = cut_all(files, 2, draw);
+            assert!(shares.iter().any(|&share| share < 0.21), "{files} files: {shares:?}");
+            assert!(shares.iter().sum::<f64>() < 0.76, "{files} files: {shares:?}");
+            assert!(sizes.iter().all(|size| (0.75..1.4).contains(size)), "{sizes:?}");
+        }
+    }
+
+    #[test]
     fn correlated_keys_both_gain_from_every_cut() {
-        let shares = cut_all(50.0, 2, |rng| vec![rng.random(); 2]).shares;
+        let shares = cut_to_size(50.0, 2, |rng| vec![rng.random(); 2]).shares;
         assert!(shares.iter().all(|&share| share < 0.023), "{shares:?}");
     }
 
     #[test]
     fn one_value_is_still_cut_to_size() {
-        assert_eq!(cut_all(7.0, 2, |_| vec![1.0, 2.0]).sizes.len(), 7);
+        assert_eq!(cut_to_size(7.0, 2, |_| vec![1.0, 2.0]).sizes.len(), 7);
     }
 }
