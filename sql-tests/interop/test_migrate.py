@@ -283,6 +283,19 @@ def test_files_that_spell_columns_in_another_case(icefold, warehouse, tmp_path, 
     assert_read_by_all(name, PAIR.to_pylist() * 2)
 
 
+@pytest.mark.parametrize("rewrite", ["OPTIMIZE TABLE {} FULL", "DELETE FROM {} WHERE id = 1"])
+def test_rewritten_files_are_not_imported_again(icefold, warehouse, tmp_path, rewrite):
+    folder = write(tmp_path / "hive", {"a.parquet": pa.table({"id": [1, 2]})})
+    name = warehouse.new_name()
+    icefold.sql(migrate(name, folder))
+    icefold.sql(rewrite.format(name))
+    assert "already has 1 of these files, or their rows" in icefold.error(add_files(name, folder))
+
+    icefold.sql(f"DELETE FROM {name}")
+    icefold.sql(add_files(name, folder))
+    assert len(warehouse.data_files(name)) == 1
+
+
 def test_duplicates_are_refused(icefold, warehouse, tmp_path):
     folder = write(tmp_path / "hive", {"a.parquet": PAIR})
     (tmp_path / "link").symlink_to(folder)

@@ -91,7 +91,10 @@ impl<'a> SnapshotBuilder<'a> {
         if let Some(premise) = &change.premise {
             validate::check_premise(table, head, &live, premise).await?;
         }
-        validate::check_additions(table, &live, change)?;
+        validate::check_properties(table, change)?;
+        if change.refuses_duplicates {
+            validate::check_not_imported(table, head, &live, &change.added).await?;
+        }
         let mut outdated = Vec::new();
         for (place, rewrite) in change.rewrites.iter().enumerate() {
             validate::check_history(table, head, &rewrite.start)?;

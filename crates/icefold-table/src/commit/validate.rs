@@ -1,5 +1,8 @@
 //! Whether a rewrite or a delete still holds at the branch's head.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use iceberg::spec::{FormatVersion, Operation, SnapshotRef};
 
 use super::live_files::{Cache, LiveFiles};
@@ -26,32 +29,62 @@ pub(super) fn check_history(table: &Table, head: Option<&SnapshotRef>, start: &S
     Ok(())
 }
 
-/// Fails if the change would add what the table has already, or undo another writer's change of a property.
-pub(super) fn check_additions(table: &Table, live: &LiveFiles, change: &Change) -> Result<()> {
+/// Fails if the change would undo another writer's change of a property.
+pub(super) fn check_properties(table: &Table, change: &Change) -> Result<()> {
     change.bookmark.iter().try_for_each(|bookmark| bookmark.check(table))?;
     if let Some((key, _)) = change.properties.iter().find(|(key, own)| table.properties().get(key) != own.0.as_deref())
     {
         bail!(Conflict, "another writer changed the property {key}; nothing was committed, and running again is safe");
     }
-    if change.refuses_duplicates {
-        let mut keys = Keys::default();
-        let mut key = |path: &str| {
-            (
-                path.split_once("://").and_then(|(_, rest)| rest.split('/').next()).unwrap_or("").to_owned(),
-                keys.of(path),
-            )
-        };
-        let known = std::collections::HashSet::<_>::from_iter(live.data.keys().map(|path| key(path)));
-        let duplicates = Vec::from_iter(change.added.iter().filter(|file| known.contains(&key(&file.path))));
-        if let Some(first) = duplicates.first() {
-            let (name, count, first) = (table.name(), duplicates.len(), &first.path);
-            bail!(
-                AlreadyExists,
-                "table {name} already has {count} of these files, such as {first}; adding them again would repeat their rows"
-            );
-        }
+    Ok(())
+}
+
+/// Fails if the table has any of `files`, or has their rows in other files since a rewrite.
+pub(super) async fn check_not_imported(
+    table: &Table,
+    head: Option<&SnapshotRef>,
+    live: &LiveFiles,
+    files: &[DataFile],
+) -> Result<()> {
+    let rewritten = rewritten_files(table, head).await?;
+    let mut keys = Keys::default();
+    let mut key = |path: &str| {
+        let bucket = path.split_once("://").and_then(|(_, rest)| rest.split('/').next());
+        (bucket.unwrap_or("").to_owned(), keys.of(path))
+    };
+    let known = HashSet::<_>::from_iter(live.data.keys().chain(&rewritten).map(|path| key(path)));
+    let duplicates = Vec::from_iter(files.iter().filter(|file| known.contains(&key(&file.path))));
+    if let Some(first) = duplicates.first() {
+        let (name, count, first) = (table.name(), duplicates.len(), &first.path);
+        let since = if live.data.contains_key(first) || rewritten.is_empty() { "" } else { ", or their rows" };
+        bail!(
+            AlreadyExists,
+            "table {name} already has {count} of these files{since}, such as {first}; adding them again would repeat their rows"
+        );
     }
     Ok(())
+}
+
+/// The data files that `head` and its ancestors replaced with others, since the table was last empty.
+async fn rewritten_files(table: &Table, head: Option<&SnapshotRef>) -> Result<Vec<Arc<str>>> {
+    let says_zero = |snapshot: &SnapshotRef, key: &str| {
+        snapshot.summary().additional_properties.get(key).is_some_and(|count| count == "0")
+    };
+    let since_empty = table.ancestors(head).take_while(|snapshot| !says_zero(snapshot, "total-data-files"));
+    let replaces_files =
+        |snapshot: &&SnapshotRef| matches!(snapshot.summary().operation, Operation::Replace | Operation::Overwrite);
+    let mut paths = Vec::new();
+    for snapshot in Vec::from_iter(since_empty.filter(replaces_files)) {
+        for manifest in table.manifests(snapshot).await? {
+            let removes_none = manifest.counts.is_some_and(|counts| counts.deleted_files() == 0);
+            if manifest.holds_deletes || manifest.added_snapshot_id != snapshot.snapshot_id() || removes_none {
+                continue;
+            }
+            let entries = table.entries(&manifest, &Stats::none()).await?.into_iter();
+            paths.extend(entries.filter(|entry| entry.status == Status::Deleted).map(|entry| entry.file.path));
+        }
+    }
+    Ok(paths)
 }
 
 /// Why committing `rewrite` now would change the table's rows, if it would.

@@ -55,6 +55,11 @@ impl Counts {
         self.rows[0].saturating_add(self.rows[1])
     }
 
+    /// The files that the manifest's snapshot removed.
+    pub fn deleted_files(&self) -> i64 {
+        self.files[2]
+    }
+
     pub(super) fn add(&mut self, status: Status, rows: u64) {
         let place = match status {
             Status::Added => 0,
