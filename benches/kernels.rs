@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, DictionaryArray, Int64Array, StringArray, UInt32Array};
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use icefold_curve::{Curve, RangeIds, sort_by_key};
-use icefold_table::write::kernels;
+use icefold_data::write::kernels;
 use rand::prelude::*;
 
 const ROWS: usize = 1 << 18;

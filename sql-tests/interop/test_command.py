@@ -103,13 +103,27 @@ def test_an_unset_variable_stops_a_script_before_it_begins(run):
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("mark", ["", "\ufeff"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    ("encoding", "mark"),
+    [("utf-8", ""), ("utf-8", "\ufeff"), ("utf-16-le", "\ufeff"), ("utf-16-be", "\ufeff")],
+)
 def test_however_a_script_was_saved(run, encoding, mark, line_end):
     text = mark + line_end.join(["-- café", "SELECT 'żółw' AS a;", "  OPTIMIZE t ZORDER a"])
     output = run.csv("-f", run.script("saved.sql", text, encoding), status=1)
     assert output.out == "a\nżółw\n"
     assert "saved.sql:3:21:" in output.err
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_without_a_mark_is_refused_by_name(run, encoding):
+    output = run("-f", run.script("bare.sql", "SELECT 1", encoding), status=1)
+    assert "UTF-16 without a byte order mark" in output.err
+
+
+def test_broken_utf16_is_refused_rather_than_mended(run):
+    script = run.folder / "cut.sql"
+    script.write_bytes("\ufeffSELECT 1;\nSELECT '\ud83d'".encode("utf-16-le", "surrogatepass"))
+    assert "line 2 is not UTF-8 or UTF-16" in run("-f", script, status=1).err
 
 
 def test_a_legacy_encoding_is_refused_rather_than_misread(run):

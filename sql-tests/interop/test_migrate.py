@@ -290,6 +290,9 @@ def test_rewritten_files_are_not_imported_again(icefold, warehouse, tmp_path, re
     icefold.sql(migrate(name, folder))
     icefold.sql(rewrite.format(name))
     assert "already has 1 of these files, or their rows" in icefold.error(add_files(name, folder))
+    icefold.sql(f"OPTIMIZE TABLE {name} FULL")
+    icefold.sql(f"CALL system.expire_snapshots('{name}', TIMESTAMP '2999-01-01')")
+    assert "has imported some of these files before" in icefold.error(add_files(name, folder))
 
     icefold.sql(f"DELETE FROM {name}")
     icefold.sql(add_files(name, folder))

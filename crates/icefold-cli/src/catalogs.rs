@@ -6,11 +6,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::prelude::SessionContext;
 use icefold::{Catalog, Commit, CommitOutcome, Error, ErrorKind, IcefoldContext, Listener, TableName, find_error};
-use icefold_table::{names, settings};
+use icefold_base::{names, settings};
+use icefold_catalog::pyiceberg::{Configuration, Properties};
 
 use crate::failure::Failure;
 use crate::flags::{Command, Flags};
-use crate::pyiceberg::{Configuration, Properties};
 
 const EMBEDDED: &str = "default";
 
@@ -26,8 +26,8 @@ impl Catalogs {
         let mut found = Configuration::default();
         let asked = flags.catalog.clone().filter(|_| !matches!(flags.command, Some(Command::Demo { .. })));
         match found.read_file() {
-            Err(cause) if warehouse.is_some() && asked.is_none() => console.notice(&cause),
-            read => read.map_err(Failure::new)?,
+            Err(cause) if warehouse.is_some() && asked.is_none() => console.notice(&cause.to_string()),
+            read => read?,
         }
         found.read_environment();
         let named = asked.or(found.default_catalog.filter(|_| warehouse.is_none())).unwrap_or(EMBEDDED.into());
@@ -79,7 +79,7 @@ impl Catalogs {
 
     pub fn sqlite_files(&self) -> Vec<PathBuf> {
         let uris = self.configured.values().filter_map(|own| own.get("uri"));
-        uris.filter_map(|uri| icefold_table::catalog::sqlite_file(uri)).map(PathBuf::from).collect()
+        uris.filter_map(|uri| icefold_catalog::sqlite_file(uri)).map(PathBuf::from).collect()
     }
 
     /// Fails if the embedded warehouse is not there, for work that would otherwise find nothing to do.

@@ -1,13 +1,15 @@
-//! Backslash commands.
+//! Runs scripts: their statements, and their backslash commands.
 
 use clap::ValueEnum;
-use icefold_table::say;
+use icefold::hosting;
+use icefold_sql::script as pieces;
 
 use crate::failure::Failure;
 use crate::flags::Input;
 use crate::output::Format;
-use crate::runner::{Flow, Runner};
+use crate::runner::Runner;
 use crate::source::Script;
+use crate::stderr::say;
 
 const MAX_INCLUDE_DEPTH: usize = 16;
 
@@ -25,8 +27,42 @@ OPTIMIZE t [FULL] [WHERE ...] [BINPACK | SORT BY ... | ZORDER BY ... | HILBERT B
 
 pub const NAMES: [&str; 7] = ["\\d", "\\dn", "\\boxes", "\\i", "\\format", "\\timing", "\\q"];
 
+#[derive(Debug, PartialEq, Eq)]
+pub enum Flow {
+    Continue,
+    Quit,
+}
+
+/// Runs a script, up to its first failure.
+pub async fn script(runner: &mut Runner, script: &Script) -> Result<Flow, Failure> {
+    let placed = |failure: Failure, piece: &pieces::Piece| match &script.name {
+        Some(name) => failure.in_script(name, piece.line, piece.column),
+        None => failure,
+    };
+    let fill = |piece: &pieces::Piece, variables| {
+        pieces::substitute(piece, variables).map_err(|error| placed(error.into(), piece))
+    };
+    // An unset variable stops a script before it begins.
+    let variables = runner.variables.clone();
+    pieces::split(&script.text, hosting::dialect(&runner.ctx))
+        .iter()
+        .try_for_each(|piece| fill(piece, &variables).map(drop))?;
+    let mut splitter = pieces::Splitter::new(&script.text);
+    while let Some(piece) = &splitter.next_piece(hosting::dialect(&runner.ctx).dialect()) {
+        let text = fill(piece, &variables)?;
+        let flow = match text.strip_prefix('\\') {
+            Some(command) => Box::pin(run(runner, command)).await,
+            None => runner.statement(&text).await.map(|()| Flow::Continue),
+        };
+        if flow.map_err(|failure| placed(failure, piece))? == Flow::Quit {
+            return Ok(Flow::Quit);
+        }
+    }
+    Ok(Flow::Continue)
+}
+
 /// Runs `command`, which comes without its backslash.
-pub async fn run(runner: &mut Runner, command: &str) -> Result<Flow, Failure> {
+async fn run(runner: &mut Runner, command: &str) -> Result<Flow, Failure> {
     let command = command.trim_end_matches(';');
     let (name, argument) =
         command.split_once(char::is_whitespace).map_or((command, ""), |(name, rest)| (name, rest.trim()));
@@ -51,7 +87,7 @@ pub async fn run(runner: &mut Runner, command: &str) -> Result<Flow, Failure> {
         ("i", file) if !file.is_empty() => {
             let script = Script::read(&Input::File(file.trim_matches(['\'', '"']).into()))?;
             runner.depth += 1;
-            let flow = runner.script(&script).await;
+            let flow = self::script(runner, &script).await;
             runner.depth -= 1;
             return flow;
         }

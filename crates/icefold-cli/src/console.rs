@@ -3,9 +3,10 @@
 use std::io::IsTerminal;
 
 use icefold::{Listener, Progress, Report};
-use icefold_table::say;
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
+
+use crate::stderr::say;
 
 pub struct Console {
     shows_progress: bool,

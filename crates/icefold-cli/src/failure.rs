@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use datafusion::error::DataFusionError;
 use icefold::{ErrorKind, ParseError};
-use icefold_table::say;
+
+use crate::stderr::say;
 
 #[derive(Debug)]
 pub struct Failure {
@@ -22,7 +23,7 @@ impl Failure {
     }
 
     /// Places the failure in the script `name`, given where its statement begins.
-    pub fn in_script(mut self, name: &str, (line, column): (u64, u64)) -> Self {
+    pub fn in_script(mut self, name: &str, line: u64, column: u64) -> Self {
         let (own_line, own_column) = self.within.take().unwrap_or((1, 1));
         let column = if own_line == 1 { column + own_column - 1 } else { own_column };
         self.place.get_or_insert(format!("{name}:{}:{column}", line + own_line - 1));

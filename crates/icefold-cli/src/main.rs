@@ -1,22 +1,32 @@
 //! The `icefold` command: a shell, a script runner and a demo.
+#![cfg_attr(
+    not(all(feature = "cluster", feature = "server")),
+    allow(dead_code, reason = "some code serves only those")
+)]
 
 mod boxes;
 mod catalogs;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod commands;
 mod completion;
 mod console;
 mod demo;
 mod failure;
 mod flags;
+mod memory;
 mod output;
+#[cfg(any(feature = "cluster", feature = "server"))]
 mod ports;
-mod pyiceberg;
 mod runner;
+#[cfg(feature = "server")]
 mod serve;
 mod session;
 mod shell;
 mod signals;
 mod source;
+mod ssb;
+mod stderr;
 mod tail;
 
 use std::io::IsTerminal;
@@ -25,9 +35,10 @@ use std::time::Duration;
 
 use tokio::runtime::Runtime;
 
+use self::commands::Flow;
 use crate::failure::Failure;
 use crate::flags::{Command, Flags, Input};
-use crate::runner::{Flow, Runner};
+use crate::runner::Runner;
 
 /// Most of a rewrite's allocations are large and short-lived, and this one reuses them instead of faulting in new pages.
 #[global_allocator]
@@ -38,6 +49,7 @@ const STACK_BYTES: usize = 64 << 20;
 
 fn main() -> ExitCode {
     let (flags, inputs) = Flags::from_command_line();
+    stderr::show_logs();
     let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || run(&flags, inputs));
     let outcome = worker
         .map_err(Failure::from)
@@ -70,7 +82,7 @@ fn run_in(runtime: &Runtime, flags: &Flags, mut inputs: Vec<Input>) -> Result<()
     let scripts = inputs.iter().map(source::Script::read).collect::<Result<Vec<_>, _>>()?;
     let mut runner = new_runner()?;
     for script in &scripts {
-        if runtime.block_on(runner.script(script))? == Flow::Quit {
+        if runtime.block_on(commands::script(&mut runner, script))? == Flow::Quit {
             break;
         }
     }
@@ -83,22 +95,17 @@ async fn subcommand(flags: &Flags, command: &Command) -> Result<(), Failure> {
         Command::Tail { table, from_snapshot, interval, once } => {
             tail::run(flags, table, *from_snapshot, (!once).then_some(*interval)).await
         }
+        #[cfg(feature = "server")]
         Command::Serve(serve) => serve::run(flags, serve).await,
-        Command::Scheduler { bind, tls } => {
-            let port = tls.cluster_port(bind, flags.insecure).await?;
-            Ok(icefold_cluster::run_scheduler(port, &flags.security(), signals::first()?).await?)
-        }
-        Command::Executor { bind, advertise, tls } => {
-            let port = tls.cluster_port(bind, flags.insecure).await?;
-            let options = icefold_cluster::ExecutorOptions {
-                scheduler: flags.scheduler.clone().unwrap_or_default(),
-                security: flags.security(),
-                advertise: advertise.clone(),
-                threads: flags.threads(),
-                memory_limit: session::memory_limit(flags),
-                temp_dir: flags.temp_dir.clone().unwrap_or_else(std::env::temp_dir),
-            };
-            Ok(icefold_cluster::run_executor(port, options, signals::first()?).await?)
+        #[cfg(not(feature = "server"))]
+        Command::Serve(_) => Err(icefold::Error::left_out("icefold serve", "server").into()),
+        #[cfg(feature = "cluster")]
+        Command::Scheduler { bind, tls } => cluster::scheduler(flags, bind, tls).await,
+        #[cfg(feature = "cluster")]
+        Command::Executor { bind, advertise, tls } => cluster::executor(flags, bind, tls, advertise.clone()).await,
+        #[cfg(not(feature = "cluster"))]
+        Command::Scheduler { .. } | Command::Executor { .. } => {
+            Err(icefold::Error::left_out("the cluster", "cluster").into())
         }
     }
 }

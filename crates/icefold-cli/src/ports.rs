@@ -1,25 +1,14 @@
 //! Binds the ports of `serve`, `scheduler` and `executor`. None is bound beyond loopback in clear unless that is asked for.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use clap::Args;
 use tokio::net::TcpListener;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
 use crate::failure::Failure;
-
-#[derive(Debug, Args)]
-pub struct Tls {
-    /// A PEM certificate chain, with which every port requires TLS
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-    /// Its PEM key
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    pub tls_key: Option<PathBuf>,
-}
+use crate::flags::Tls;
 
 impl Tls {
     #[allow(
@@ -54,10 +43,5 @@ impl Tls {
             )));
         }
         TcpListener::bind(&resolved[..]).await.map_err(failed)
-    }
-
-    /// The one port of a scheduler or an executor.
-    pub async fn cluster_port(&self, address: &str, is_insecure: bool) -> Result<icefold_cluster::Port, Failure> {
-        Ok(icefold_cluster::Port { tls: self.config()?, listener: self.bind(address, "--bind", is_insecure).await? })
     }
 }

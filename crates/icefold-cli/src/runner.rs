@@ -1,4 +1,4 @@
-//! Runs scripts and statements, and stops them on a signal.
+//! Runs statements, and stops them on a signal.
 
 use std::collections::HashMap;
 use std::io::IsTerminal;
@@ -11,8 +11,7 @@ use arrow::datatypes::Int64Type;
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
 use icefold::{IcefoldContext, hosting};
-use icefold_sql::{Statement, script};
-use icefold_table::say;
+use icefold_sql::Statement;
 use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -20,7 +19,7 @@ use crate::console::Console;
 use crate::failure::Failure;
 use crate::flags::Flags;
 use crate::output::{Format, Printer};
-use crate::source::Script;
+use crate::stderr::say;
 
 pub struct Runner {
     pub ctx: SessionContext,
@@ -28,16 +27,10 @@ pub struct Runner {
     pub shows_timing: bool,
     /// How many `\i` deep the current script is.
     pub depth: usize,
-    variables: HashMap<String, String>,
+    pub variables: HashMap<String, String>,
     console: Arc<Console>,
     /// A signal that comes between two statements of a script must stop the second.
     signals: Mutex<watch::Receiver<()>>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Flow {
-    Continue,
-    Quit,
 }
 
 impl Runner {
@@ -60,34 +53,6 @@ impl Runner {
     /// Forgets any signal that came while nothing was running.
     pub fn forget_signals(&mut self) {
         self.signals.get_mut().mark_unchanged();
-    }
-
-    /// Runs a script, up to its first failure.
-    pub async fn script(&mut self, script: &Script) -> Result<Flow, Failure> {
-        let placed = |failure: Failure, piece: &script::Piece| match &script.name {
-            Some(name) => failure.in_script(name, (piece.line, piece.column)),
-            None => failure,
-        };
-        let fill = |piece: &script::Piece, variables| {
-            script::substitute(piece, variables).map_err(|error| placed(error.into(), piece))
-        };
-        // An unset variable stops a script before it begins.
-        let variables = self.variables.clone();
-        script::split(&script.text, hosting::dialect(&self.ctx))
-            .iter()
-            .try_for_each(|piece| fill(piece, &variables).map(drop))?;
-        let mut pieces = script::Splitter::new(&script.text);
-        while let Some(piece) = &pieces.next_piece(hosting::dialect(&self.ctx).dialect()) {
-            let text = fill(piece, &variables)?;
-            let flow = match text.strip_prefix('\\') {
-                Some(command) => Box::pin(crate::commands::run(self, command)).await,
-                None => self.statement(&text).await.map(|()| Flow::Continue),
-            };
-            if flow.map_err(|failure| placed(failure, piece))? == Flow::Quit {
-                return Ok(Flow::Quit);
-            }
-        }
-        Ok(Flow::Continue)
     }
 
     /// Runs a statement and prints its result.

@@ -1,60 +1,16 @@
 //! `icefold serve`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use clap::Args;
-use icefold_service::{Options, Ports, Window};
+use icefold_service::{Options, Ports};
 
 use crate::catalogs::Catalogs;
 use crate::console::Console;
 use crate::failure::Failure;
-use crate::flags::{Flags, address, duration};
+use crate::flags::{Flags, Serve};
 use crate::output::Printer;
-use crate::ports::Tls;
+use crate::stderr::say;
 use crate::{session, signals};
-
-#[derive(Debug, Args)]
-pub struct Serve {
-    /// Where the console listens [default, unless only --pg is given: 127.0.0.1:8420]
-    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
-    http: Option<String>,
-    /// Where the PostgreSQL port listens [default, unless only --http is given: 127.0.0.1:5433]
-    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
-    pg: Option<String>,
-    /// How often it looks at every table
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
-    interval: Duration,
-    /// Does what is due and stops, without listening
-    #[arg(long, conflicts_with = "read_only")]
-    once: bool,
-    /// Shows what is due and why, and stops
-    #[arg(long)]
-    dry_run: bool,
-    /// Changes no table: there is no auto-optimizer, and statements that write are refused
-    #[arg(long)]
-    read_only: bool,
-    /// The most automatic runs at once
-    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u16).range(1..=256))]
-    max_runs: u16,
-    /// The most statements at once, over both ports
-    #[arg(long, value_name = "N", default_value = "8", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    max_queries: u16,
-    /// How long a query may work; statements that write have no limit
-    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
-    query_timeout: Duration,
-    /// When automatic runs may start, such as 22:00-06:00 (UTC) or '22:00-06:00 Europe/Paris'
-    #[arg(long, value_name = "SPAN")]
-    window: Option<Window>,
-    #[command(flatten)]
-    tls: Tls,
-    /// A further name that the console is reached by; repeatable
-    #[arg(long, value_name = "NAME")]
-    allow_host: Vec<String>,
-    /// A folder or URL outside the warehouses that statements and runs may use; repeatable
-    #[arg(long, value_name = "LOCATION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    allow_location: Vec<String>,
-}
 
 pub async fn run(flags: &Flags, serve: &Serve) -> Result<(), Failure> {
     let (stop, console) = (signals::first()?, Arc::new(Console::new(true)));
@@ -73,13 +29,25 @@ pub async fn run(flags: &Flags, serve: &Serve) -> Result<(), Failure> {
         max_runs: serve.max_runs.into(),
         max_queries: serve.max_queries.into(),
         query_timeout: serve.query_timeout,
-        memory_limit: session::memory_limit(flags),
+        memory_limit: flags.memory_limit(),
         is_read_only: serve.read_only,
         is_quiet: flags.quiet,
     };
     let ctx = session::with_catalogs(flags, catalogs, console).await?;
     if !serve.once && !serve.dry_run {
-        return Ok(icefold_service::serve(ctx, options, serve.ports(flags.insecure).await?, stop).await?);
+        let given = given_token()?;
+        let token = given.clone().unwrap_or_else(|| format!("{:032x}", rand::random::<u128>()));
+        let ports = serve.ports(flags.insecure, token).await?;
+        let mut lines = Vec::new();
+        if let Some(listener) = &ports.http {
+            let scheme = if ports.tls.is_some() { "https" } else { "http" };
+            lines.push(format!("console: {scheme}://{}/", listener.local_addr()?));
+        }
+        if let Some(listener) = &ports.postgres {
+            lines.push(format!("postgres: {}", listener.local_addr()?));
+        }
+        lines.extend(given.is_none().then(|| format!("token: {}", ports.token)));
+        return Ok(icefold_service::serve(ctx, options, ports, || say!("{}\nready", lines.join("\n")), stop).await?);
     }
     let round = icefold_service::once(ctx, options, serve.dry_run, stop).await?;
     let mut printer = Printer::new(flags.format, round.rows.schema());
@@ -91,16 +59,17 @@ pub async fn run(flags: &Flags, serve: &Serve) -> Result<(), Failure> {
     }
 }
 
+fn given_token() -> Result<Option<String>, Failure> {
+    match std::env::var_os("ICEFOLD_TOKEN").map(|token| token.to_string_lossy().trim().to_owned()) {
+        Some(token) if token.is_empty() || !token.chars().all(|c| c == ' ' || c.is_ascii_graphic()) => {
+            Err(Failure::new("ICEFOLD_TOKEN must be printable ASCII, and not empty; unset it to have one made"))
+        }
+        token => Ok(token),
+    }
+}
+
 impl Serve {
-    async fn ports(&self, is_insecure: bool) -> Result<Ports, Failure> {
-        let token = match std::env::var_os("ICEFOLD_TOKEN").map(|token| token.to_string_lossy().trim().to_owned()) {
-            Some(token) if token.is_empty() || !token.chars().all(|c| c == ' ' || c.is_ascii_graphic()) => {
-                return Err(Failure::new(
-                    "ICEFOLD_TOKEN must be printable ASCII, and not empty; unset it to have one made",
-                ));
-            }
-            token => token,
-        };
+    async fn ports(&self, is_insecure: bool, token: String) -> Result<Ports, Failure> {
         let (http, postgres) = match (self.http.as_deref(), self.pg.as_deref()) {
             (None, None) => (Some("127.0.0.1:8420"), Some("127.0.0.1:5433")),
             given => given,

@@ -8,7 +8,6 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use icefold::IcefoldContext;
 use icefold_sql::DialectChoice;
-use sysinfo::System;
 
 use crate::catalogs::Catalogs;
 use crate::console::Console;
@@ -29,7 +28,7 @@ pub async fn with_catalogs(
         .with_default_catalog_and_schema(&catalogs.default, "default")
         .with_create_default_catalog_and_schema(false)
         .with_information_schema(true);
-    let mut runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(GreedyMemoryPool::new(memory_limit(flags))));
+    let mut runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(GreedyMemoryPool::new(flags.memory_limit())));
     if let Some(folder) = &flags.temp_dir {
         std::fs::create_dir_all(folder)
             .map_err(|cause| Failure::new(format!("cannot use --temp-dir {}: {cause}", folder.display())))?;
@@ -37,7 +36,12 @@ pub async fn with_catalogs(
     }
     let ctx = SessionContext::new_with_config_rt(config, runtime.build_arc()?);
     ctx.set_icefold_listener(console);
+    #[cfg(feature = "server")]
     icefold_service::register_history_functions(&ctx, &catalogs.history(flags));
+    #[cfg(not(feature = "server"))]
+    for name in ["icefold_runs", "icefold_queries", "suggest_cluster_keys"] {
+        ctx.register_udtf(name, Arc::new(ServersFunction(name)));
+    }
     catalogs.attach(&ctx)?;
     if flags.cache_dir.is_some() || flags.cache_size.is_some() {
         let usual =
@@ -45,9 +49,12 @@ pub async fn with_catalogs(
         let folder = flags.cache_dir.clone().or(usual).ok_or_else(|| Failure::new("--cache-size needs --cache-dir"))?;
         ctx.set_icefold_cache(&folder, flags.cache_size.unwrap_or(10 << 30))?;
     }
-    crate::demo::register_generators(&ctx);
+    crate::ssb::register_generators(&ctx);
     if let Some(scheduler) = &flags.scheduler {
-        icefold_cluster::connect_with(&ctx, scheduler, &flags.security()).await?;
+        #[cfg(feature = "cluster")]
+        crate::cluster::connect(&ctx, flags, scheduler).await?;
+        #[cfg(not(feature = "cluster"))]
+        return Err(icefold::Error::left_out(&format!("--scheduler {scheduler}"), "cluster").into());
     }
     icefold::hosting::choose_dialect(&ctx, flags.dialect.map_or(DialectChoice::Open, DialectChoice::Stated));
     for (key, value) in flags.conf(true) {
@@ -56,20 +63,17 @@ pub async fn with_catalogs(
     Ok(ctx)
 }
 
-pub fn memory_limit(flags: &Flags) -> usize {
-    flags.memory_limit.unwrap_or_else(|| usable_memory() / 2) as usize
-}
+/// Stands in for a function that reads the server's history.
+#[cfg(not(feature = "server"))]
+#[derive(Debug)]
+struct ServersFunction(&'static str);
 
-/// The machine's memory, or the control group's if that is less.
-fn usable_memory() -> u64 {
-    let mut system = System::new();
-    system.refresh_memory();
-    let own_group = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let folders =
-        own_group.lines().filter_map(|line| line.strip_prefix("0::/")).flat_map(|path| Path::new(path).ancestors());
-    let limit_of = |folder: &Path| {
-        std::fs::read_to_string(Path::new("/sys/fs/cgroup").join(folder).join("memory.max")).ok()?.trim().parse().ok()
-    };
-    let limits = folders.filter_map(limit_of).chain(system.cgroup_limits().map(|limits| limits.total_memory));
-    limits.chain([system.total_memory()]).filter(|&bytes| bytes > 0).min().unwrap_or(4 << 30)
+#[cfg(not(feature = "server"))]
+impl datafusion::catalog::TableFunctionImpl for ServersFunction {
+    fn call_with_args(
+        &self,
+        _arguments: datafusion::catalog::TableFunctionArgs,
+    ) -> datafusion::error::Result<Arc<dyn datafusion::catalog::TableProvider>> {
+        Err(datafusion::error::DataFusionError::External(icefold::Error::left_out(self.0, "server").into()))
+    }
 }

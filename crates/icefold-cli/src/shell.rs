@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 
-use icefold_table::say;
 use rustyline::error::ReadlineError;
 use rustyline::{CompletionType, Config, Editor};
 use tokio::runtime::Runtime;
 
+use crate::commands::Flow;
 use crate::completion::Assistant;
 use crate::failure::Failure;
-use crate::runner::{Flow, Runner};
+use crate::runner::Runner;
 use crate::source::Script;
+use crate::stderr::say;
 
 pub fn run(runtime: &Runtime, runner: &mut Runner) -> Result<(), Failure> {
     let unusable = |cause: ReadlineError| Failure::new(format!("cannot use the terminal: {cause}"));
@@ -38,7 +39,7 @@ pub fn run(runtime: &Runtime, runner: &mut Runner) -> Result<(), Failure> {
             history.as_ref().map(|file| editor.append_history(file));
         }
         runner.forget_signals();
-        match runtime.block_on(runner.script(&Script { name: None, text })) {
+        match runtime.block_on(crate::commands::script(runner, &Script { name: None, text })) {
             Ok(Flow::Quit) => return Ok(()),
             Ok(Flow::Continue) => {}
             Err(failure) => drop(failure.report()),

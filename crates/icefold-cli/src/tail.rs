@@ -7,20 +7,12 @@ use arrow::datatypes::Int64Type;
 use futures::TryStreamExt;
 use icefold::IcefoldContext;
 use icefold_sql::{parse_name, quote_text};
-use icefold_table::say;
 
 use crate::failure::Failure;
-use crate::flags::Flags;
+use crate::flags::{Flags, Start};
 use crate::output::{Format, Printer};
 use crate::runner::Runner;
-
-/// Where following begins.
-#[derive(Debug, Clone, Copy)]
-pub enum Start {
-    /// With the rows of the oldest snapshot.
-    Beginning,
-    After(i64),
-}
+use crate::stderr::say;
 
 struct Follower {
     runner: Runner,

@@ -25,10 +25,10 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::prelude::SessionConfig;
-use icefold_table::say;
-use icefold_table::size::format_size;
-use icefold_table::{ErrorKind, Result, bail, error};
+use icefold_base::size::format_size;
+use icefold_base::{ErrorKind, Result, bail, error};
 use tonic::service::Routes;
+use tracing::info;
 
 use crate::codec::Codec;
 use crate::link::Link;
@@ -79,7 +79,7 @@ pub async fn run_executor(port: Port, options: ExecutorOptions, stop: impl Futur
         // Without one, the scheduler takes the address that the executor connects from.
         host: advertise.or((!address.ip().is_unspecified()).then_some(bound)),
         port: address.port().into(),
-        // Ballista sends cancellations there even to executors that pull. Our tasks stop when their board closes.
+        // Ballista sends cancellations there even to executors that pull. Our tasks stop when their job closes.
         grpc_port: address.port().into(),
         specification: Some(ExecutorSpecification::default().with_task_slots(slots as u32).into()),
         os_info: Some(ExecutorOperatingSystemSpecification::default().into()),
@@ -103,16 +103,16 @@ pub async fn run_executor(port: Port, options: ExecutorOptions, stop: impl Futur
     let results = FlightServiceServer::new(BallistaFlightService::new(folder));
     let results = port.serve(Routes::new(results).into_axum_router(), USER_AGENT, link.secret.fetch_token());
 
-    say!("executor listening on {address}, with {slots} slots of {}", format_size((memory_limit / slots) as u64));
+    info!("executor listening on {address}, with {slots} slots of {}", format_size((memory_limit / slots) as u64));
     let work = async {
         while let Err(cause) = link.overview().await {
             if matches!(cause.kind(), ErrorKind::Unsupported | ErrorKind::Denied) {
                 return Err(cause);
             }
-            say!("{cause}; waiting for it");
+            info!("{cause}; waiting for it");
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
-        say!("executor connected to {scheduler}");
+        info!("executor connected to {scheduler}");
         tokio::select! {
             polled = poll_loop(link.grpc.clone(), Arc::new(executor), Codec::for_ballista()) => {
                 polled.map_err(|cause| error!(Cluster, "{cause}"))

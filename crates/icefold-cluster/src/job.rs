@@ -1,10 +1,9 @@
-//! The client's side of a job: its board, its run on Ballista, and its results.
+//! The client's side of a job: its state on the scheduler, its run on Ballista, and its results.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::link::Link;
 use ballista_core::client::BallistaClient;
 use ballista_core::extension::SessionConfigExt as _;
 use ballista_core::serde::protobuf::execute_query_params::Query;
@@ -19,13 +18,14 @@ use datafusion::prelude::SessionConfig;
 use datafusion_proto::bytes::physical_plan_to_bytes_with_extension_codec;
 use futures::{StreamExt, TryStreamExt, stream};
 use icefold::remote::{ACCESS, Source, Step};
+use icefold_base::{Error, ErrorKind, Result, bail, error};
+use icefold_storage::Access;
 use icefold_table::portable::pack;
-use icefold_table::storage::Access;
-use icefold_table::{Error, ErrorKind, Result, bail, error};
 use reqwest::Method;
 
-use crate::board::{Attempt, News};
 use crate::client::Client;
+use crate::job_state::{Attempt, TaskEvent};
+use crate::link::Link;
 use crate::session::MAX_MESSAGE_BYTES;
 
 const POLL: Duration = Duration::from_millis(25);
@@ -40,9 +40,9 @@ pub(crate) const MAX_RUNS: usize = 3;
 
 pub(crate) struct Job {
     client: Client,
-    board: String,
+    key: String,
     sources: Vec<(Source, Option<Access>)>,
-    news_read: usize,
+    events_read: usize,
     /// For each task, the most that any attempt has counted.
     counted: HashMap<(usize, Step, usize), Vec<u64>>,
     running: HashSet<Attempt>,
@@ -60,28 +60,30 @@ impl Job {
     pub(crate) fn new(client: &Client, sources: Vec<Source>) -> Self {
         let (counted, running, failure, run) = Default::default();
         let sources = sources.into_iter().map(|source| (source, None)).collect();
-        let (client, board) = (client.clone(), new_id());
-        Self { client, board, sources, news_read: 0, counted, running, failure, run, is_complete: false }
+        let (client, key) = (client.clone(), new_id());
+        Self { client, key, sources, events_read: 0, counted, running, failure, run, is_complete: false }
     }
 
-    pub(crate) fn board(&self) -> &str {
-        &self.board
+    pub(crate) fn key(&self) -> &str {
+        &self.key
     }
 
     async fn send(&self, method: Method, path: &str, body: Bytes) -> Result<()> {
-        self.client.link.send(method, &format!("boards/{}{path}", self.board), body).await.map(drop)
+        self.client.link.send(method, &format!("jobs/{}{path}", self.key), body).await.map(drop)
     }
 
-    /// Opens the board, and leaves the papers on it.
+    /// Opens the job's state, and stores the payloads there.
     pub(crate) async fn open(&mut self) -> Result<()> {
         self.send(Method::PUT, "", Bytes::new()).await?;
-        let mut papers = Vec::new();
+        let mut payloads = Vec::new();
         for (place, (source, _)) in self.sources.iter_mut().enumerate() {
-            papers.extend(source.papers.drain(..).map(|(name, paper)| (format!("/papers/{place}-{name}"), paper)));
+            payloads.extend(
+                source.payloads.drain(..).map(|(name, payload)| (format!("/payloads/{place}-{name}"), payload)),
+            );
         }
         let this = &*self;
-        let leave = |(path, paper): (String, Bytes)| async move { this.send(Method::PUT, &path, paper).await };
-        stream::iter(Vec::from_iter(papers.into_iter().map(leave))).buffer_unordered(8).try_collect::<()>().await?;
+        let leave = |(path, payload): (String, Bytes)| async move { this.send(Method::PUT, &path, payload).await };
+        stream::iter(Vec::from_iter(payloads.into_iter().map(leave))).buffer_unordered(8).try_collect::<()>().await?;
         self.hand_on_access().await
     }
 
@@ -89,30 +91,30 @@ impl Job {
         for place in 0..self.sources.len() {
             let access = self.sources[place].0.storage.access().await;
             if self.sources[place].1.as_ref() != Some(&access) {
-                self.send(Method::PUT, &format!("/papers/{place}-{ACCESS}"), pack(&access)?).await?;
+                self.send(Method::PUT, &format!("/payloads/{place}-{ACCESS}"), pack(&access)?).await?;
                 self.sources[place].1 = Some(access);
             }
         }
         Ok(())
     }
 
-    async fn read_news(&mut self) -> Result<()> {
-        let path = format!("boards/{}/news/{}", self.board, self.news_read);
-        for (attempt, news) in self.client.link.get::<Vec<(Attempt, News)>>(&path).await? {
-            self.news_read += 1;
+    async fn read_events(&mut self) -> Result<()> {
+        let path = format!("jobs/{}/events/{}", self.key, self.events_read);
+        for (attempt, event) in self.client.link.get::<Vec<(Attempt, TaskEvent)>>(&path).await? {
+            self.events_read += 1;
             let Some((source, _)) = self.sources.get(attempt.source) else { continue };
-            let values = match news {
-                News::Creating(location) => {
+            let values = match event {
+                TaskEvent::Creating(location) => {
                     source.files.adopt(location.into());
                     continue;
                 }
-                News::Failed(kind, message) => {
+                TaskEvent::Failed(kind, message) => {
                     self.failure =
                         self.failure.take().or((kind != ErrorKind::Cluster).then(|| Error::new(kind, message)));
                     continue;
                 }
-                News::Running(values) => (self.running.insert(attempt), values).1,
-                News::Ended(values) => (self.running.remove(&attempt), values).1,
+                TaskEvent::Running(values) => (self.running.insert(attempt), values).1,
+                TaskEvent::Ended(values) => (self.running.remove(&attempt), values).1,
             };
             let most = self.counted.entry((attempt.source, attempt.step, attempt.partition)).or_default();
             most.resize(values.len(), 0);
@@ -135,8 +137,8 @@ impl Job {
         loop {
             tokio::time::sleep(POLL).await;
             let status = link.grpc.clone().get_job_status(GetJobStatusParams { job_id: job_id.clone() }).await;
-            // After the status, so that a finished job's news is whole. This is also what finds the scheduler gone.
-            self.read_news().await?;
+            // After the status, so that a finished job's events are all there. This is also what finds the scheduler gone.
+            self.read_events().await?;
             match status.ok().and_then(|status| status.into_inner().status?.status) {
                 Some(job_status::Status::Successful(done)) => {
                     self.is_complete = true;
@@ -196,10 +198,10 @@ impl Job {
             self.send(Method::POST, "/close", Bytes::new()).await?;
             self.forget_run().await;
             let closed = Instant::now();
-            self.read_news().await?;
+            self.read_events().await?;
             while !self.is_complete && !self.running.is_empty() && closed.elapsed() < WAIT_FOR_TASKS {
                 tokio::time::sleep(POLL).await;
-                self.read_news().await?;
+                self.read_events().await?;
             }
             self.send(Method::DELETE, "", Bytes::new()).await
         };
@@ -208,7 +210,7 @@ impl Job {
     }
 
     /// For a query that has only its results left to fetch.
-    pub(crate) async fn remove_board(&self) {
+    pub(crate) async fn remove_state(&self) {
         self.send(Method::DELETE, "", Bytes::new()).await.ok();
     }
 

@@ -12,14 +12,15 @@
 //!
 //! The scheduler and the executors are `icefold scheduler` and `icefold executor`, of the same version as this crate.
 
-mod board;
 mod client;
 mod codec;
 mod executor;
 mod job;
+mod job_state;
 mod link;
 mod port;
 mod query;
+mod rewrites;
 mod scheduler;
 mod secret;
 mod session;

@@ -8,14 +8,14 @@ use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
 use ballista_core::utils::create_grpc_client_endpoint;
 use bytes::Bytes;
 use datafusion::prelude::SessionConfig;
-use icefold_table::{Error, Result, bail, error};
+use icefold_base::{Error, Result, bail, error};
 use reqwest::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 
-use crate::board::Overview;
+use crate::job_state::Overview;
 use crate::secret::{Secret, Security};
 use crate::session::{MAX_MESSAGE_BYTES, VERSION};
 
@@ -113,7 +113,7 @@ impl Link {
     }
 
     pub(crate) fn unreachable(&self, cause: &(dyn std::error::Error + 'static)) -> Error {
-        // The outer errors would repeat the URL, which has a board's id in it.
+        // The outer errors would repeat the URL, which has a job's key in it.
         let root = std::iter::successors(Some(cause), |cause| cause.source()).last().unwrap_or(cause);
         error!(Cluster, "cannot reach the scheduler at {}: {root}", self.address)
     }

@@ -11,7 +11,7 @@ use axum::http::header::{CONTENT_TYPE, HeaderName};
 use axum::middleware::{self, Next};
 use axum::response::IntoResponse;
 use axum::serve::{Listener, ListenerExt};
-use icefold_table::{Result, error};
+use icefold_base::{Result, error};
 use subtle::ConstantTimeEq;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;

@@ -23,7 +23,7 @@ use datafusion_proto::bytes::{
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use icefold::remote::{Step, is_scan, scan_source};
-use icefold_table::error;
+use icefold_base::error;
 use tokio::sync::OnceCell;
 
 use crate::client::Client;
@@ -79,14 +79,14 @@ fn is_portable(node: &Plan) -> bool {
 }
 
 /// `plan` with tasks in place of its scans, and those scans.
-fn with_tasks(plan: &Plan, board: &str) -> Result<(Plan, Vec<Plan>)> {
+fn with_tasks(plan: &Plan, key: &str) -> Result<(Plan, Vec<Plan>)> {
     let mut scans = Vec::new();
     let replaced = plan.clone().transform_up(|node| {
         if !is_scan(node.as_ref()) {
             return Ok(Transformed::no(node));
         }
         let (source, tasks) = (scans.len(), node.properties().partitioning.partition_count());
-        let ticket = Ticket { board: board.into(), source, step: Step::Scan, tasks, tokens: Vec::new() };
+        let ticket = Ticket { key: key.into(), source, step: Step::Scan, tasks, tokens: Vec::new() };
         scans.push(node.clone());
         Ok(Transformed::yes(Arc::new(TaskExec::new(ticket, node.schema(), None)) as Plan))
     })?;
@@ -148,24 +148,24 @@ impl Drop for Results {
 struct ClusterExec {
     client: Client,
     plan: Plan,
-    results: Arc<OnceCell<icefold_table::Result<Results>>>,
+    results: Arc<OnceCell<icefold_base::Result<Results>>>,
 }
 
 impl ClusterExec {
-    async fn run(&self, config: &SessionConfig) -> icefold_table::Result<Results> {
+    async fn run(&self, config: &SessionConfig) -> icefold_base::Result<Results> {
         let internal = |cause| error!(Internal, "{cause}");
         let scans = with_tasks(&self.plan, "").map_err(internal)?.1;
         let sources = scans.iter().map(|scan| scan_source(scan.as_ref())).collect::<Result<_, _>>()?;
         let mut results = Results { job: None, locations: Vec::new() };
         let job = results.job.insert(Job::new(&self.client, sources));
-        let plan = with_tasks(&self.plan, job.board()).map_err(internal)?.0;
+        let plan = with_tasks(&self.plan, job.key()).map_err(internal)?.0;
         job.open().await?;
         let mut runs = 0;
         loop {
             runs += 1;
             match job.run(&plan, config).await? {
                 Ok(locations) => {
-                    job.remove_board().await;
+                    job.remove_state().await;
                     results.locations = locations;
                     return Ok(results);
                 }

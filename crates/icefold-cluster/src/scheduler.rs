@@ -1,4 +1,4 @@
-//! The scheduler process: Ballista's scheduler and the jobs' boards, on one port.
+//! The scheduler process: Ballista's scheduler and the jobs' state, on one port.
 
 use std::sync::Arc;
 
@@ -12,12 +12,12 @@ use ballista_scheduler::cluster::{BallistaCluster, ClusterState};
 use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
 use ballista_scheduler::scheduler_process::create_scheduler;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
-use icefold_table::say;
-use icefold_table::{Result, error};
+use icefold_base::{Result, error};
 use tonic::service::Routes;
+use tracing::info;
 
-use crate::board::{self, Overview};
 use crate::codec::Codec;
+use crate::job_state::{self, Overview};
 use crate::port::Port;
 use crate::secret::{Secret, Security};
 use crate::session::{self, EXECUTOR_TIMEOUT, MAX_MESSAGE_BYTES, VERSION};
@@ -51,10 +51,11 @@ pub async fn run_scheduler(port: Port, security: &Security, stop: impl Future<Ou
     let grpc = SchedulerGrpcServer::new(scheduler)
         .max_encoding_message_size(MAX_MESSAGE_BYTES)
         .max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let own = Router::new().route("/icefold/cluster", get(move || overview(executors.clone()))).merge(board::routes());
+    let own =
+        Router::new().route("/icefold/cluster", get(move || overview(executors.clone()))).merge(job_state::routes());
     let routes = Routes::new(grpc).into_axum_router().merge(own).fallback(axum::http::StatusCode::NOT_FOUND);
 
-    say!("scheduler listening on {address}");
+    info!("scheduler listening on {address}");
     tokio::select! {
         served = port.serve(routes, AUTHORIZATION, secret.bearer()) => served,
         () = stop => Ok(()),

@@ -4,7 +4,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use icefold_table::{Result, bail, error};
+use icefold_base::text::decoded;
+use icefold_base::{Result, bail, error};
 use sha2::{Digest, Sha256};
 
 const VARIABLE: &str = "ICEFOLD_CLUSTER_SECRET";
@@ -35,7 +36,7 @@ impl Secret {
                 (read(&file)?, file.display().to_string())
             }
         };
-        let text = text.trim_start_matches('\u{FEFF}').trim();
+        let text = text.trim();
         if text.len() < MIN_LENGTH || !text.chars().all(|c| c == ' ' || c.is_ascii_graphic()) {
             bail!(Invalid, "the cluster's secret in {source} must be {MIN_LENGTH} or more printable ASCII characters");
         }
@@ -62,7 +63,8 @@ impl std::fmt::Debug for Secret {
 }
 
 fn read(file: &Path) -> Result<String> {
-    std::fs::read_to_string(file).map_err(|cause| error!(Invalid, "cannot read the secret {}: {cause}", file.display()))
+    let text = std::fs::File::open(file).and_then(|file| std::io::read_to_string(decoded(file, None)));
+    text.map_err(|cause| error!(Invalid, "cannot read the secret {}: {cause}", file.display()))
 }
 
 /// The secret of a cluster on one host, which only its owner can read.

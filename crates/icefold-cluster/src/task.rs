@@ -21,15 +21,15 @@ use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use icefold::remote::{self, Counters, Shape, Step, Worker, answer_schema, shuffle_schema};
-use icefold_table::error;
-use icefold_table::say;
-use icefold_table::storage::Announce;
+use icefold_base::error;
+use icefold_storage::Announce;
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
+use tracing::info;
 
-use crate::board::{Attempt, News};
 use crate::external;
+use crate::job_state::{Attempt, TaskEvent};
 use crate::link::Link;
 
 const HEARTBEAT: Duration = Duration::from_millis(200);
@@ -37,7 +37,7 @@ const HEARTBEAT: Duration = Duration::from_millis(200);
 /// All that a plan says of a step.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Ticket {
-    pub(crate) board: String,
+    pub(crate) key: String,
     pub(crate) source: usize,
     pub(crate) step: Step,
     pub(crate) tasks: usize,
@@ -68,8 +68,8 @@ impl TaskExec {
     }
 
     /// The plan of a rewrite's job.
-    pub(crate) fn plan(board: &str, shape: Shape) -> Result<Arc<dyn ExecutionPlan>> {
-        let ticket = |step, tasks, tokens| Ticket { board: board.into(), source: 0, step, tasks, tokens };
+    pub(crate) fn plan(key: &str, shape: Shape) -> Result<Arc<dyn ExecutionPlan>> {
+        let ticket = |step, tasks, tokens| Ticket { key: key.into(), source: 0, step, tasks, tokens };
         Ok(Arc::new(match shape {
             Shape::Each(step, tasks) => Self::new(ticket(step, tasks, Vec::new()), answer_schema(), None),
             Shape::Shuffle { readers, writers } => {
@@ -98,23 +98,23 @@ fn tokens(writers: usize) -> Result<Vec<u32>> {
     Ok(tokens)
 }
 
-/// One attempt's way to its board.
-struct Line {
+/// One attempt's link to its job's state on the scheduler.
+struct TaskLink {
     link: Link,
-    board: String,
+    key: String,
     attempt: Attempt,
 }
 
-impl Line {
-    async fn tell(&self, news: News) -> icefold_table::Result<()> {
-        let body = serde_json::to_vec(&(self.attempt, news)).map_err(|cause| error!(Internal, "{cause}"))?;
-        self.link.send(Method::POST, &format!("boards/{}/news", self.board), body.into()).await.map(drop)
+impl TaskLink {
+    async fn tell(&self, event: TaskEvent) -> icefold_base::Result<()> {
+        let body = serde_json::to_vec(&(self.attempt, event)).map_err(|cause| error!(Internal, "{cause}"))?;
+        self.link.send(Method::POST, &format!("jobs/{}/events", self.key), body.into()).await.map(drop)
     }
 
     /// Reports progress until the client no longer wants the work.
     async fn report(self: Arc<Self>, counters: Counters) -> icefold::Error {
         loop {
-            if let Err(gone) = self.tell(News::Running(counters.values())).await {
+            if let Err(gone) = self.tell(TaskEvent::Running(counters.values())).await {
                 return gone;
             }
             tokio::time::sleep(HEARTBEAT).await;
@@ -122,23 +122,23 @@ impl Line {
     }
 }
 
-impl Announce for Line {
-    fn announce(&self, location: &str) -> BoxFuture<'_, icefold_table::Result<()>> {
-        self.tell(News::Creating(location.into())).boxed()
+impl Announce for TaskLink {
+    fn announce(&self, location: &str) -> BoxFuture<'_, icefold_base::Result<()>> {
+        self.tell(TaskEvent::Creating(location.into())).boxed()
     }
 }
 
 #[async_trait]
-impl remote::Board for Line {
-    async fn paper(&self, name: &str) -> icefold_table::Result<Bytes> {
-        let path = format!("boards/{}/papers/{}-{name}", self.board, self.attempt.source);
+impl remote::ClientLink for TaskLink {
+    async fn payload(&self, name: &str) -> icefold_base::Result<Bytes> {
+        let path = format!("jobs/{}/payloads/{}-{name}", self.key, self.attempt.source);
         self.link.send(Method::GET, &path, Bytes::new()).await
     }
 }
 
 /// An attempt under way.
 struct Running {
-    line: Arc<Line>,
+    task_link: Arc<TaskLink>,
     counters: Counters,
     output: BoxStream<'static, Result<RecordBatch>>,
     reporter: AbortOnDropHandle<icefold::Error>,
@@ -154,23 +154,23 @@ impl Running {
         if let Ok(Some(batch)) = next {
             return Ok(Some((batch, self)));
         }
-        let Self { line, counters, .. } = self;
+        let Self { task_link, counters, .. } = self;
         if let Some(own) = next.as_ref().err().and_then(icefold::find_error) {
-            line.tell(News::Failed(own.kind(), own.to_string())).await.ok();
+            task_link.tell(TaskEvent::Failed(own.kind(), own.to_string())).await.ok();
         }
-        let ended = line.tell(News::Ended(counters.values())).await;
+        let ended = task_link.tell(TaskEvent::Ended(counters.values())).await;
         let outcome = next.and(ended.map_err(external));
-        let Attempt { step, partition, .. } = line.attempt;
+        let Attempt { step, partition, .. } = task_link.attempt;
         match &outcome {
             Ok(()) if matches!(step, Step::Write | Step::Rewrite) => {
                 let (files, rows) = counters.written();
-                say!("{step:?} task {partition} wrote {files} files, {rows} rows");
+                info!("{step:?} task {partition} wrote {files} files, {rows} rows");
             }
-            Ok(()) => say!("{step:?} task {partition} finished"),
+            Ok(()) => info!("{step:?} task {partition} finished"),
             Err(cause) => {
                 let reason =
                     icefold::find_error(cause).map_or_else(|| cause.find_root().to_string(), ToString::to_string);
-                say!("{step:?} task {partition} stopped: {reason:.200}");
+                info!("{step:?} task {partition} stopped: {reason:.200}");
             }
         }
         outcome.map(|()| None)
@@ -198,11 +198,11 @@ impl ExecutionPlan for TaskExec {
         let Some(host) = context.session_config().get_extension::<Host>() else {
             return internal_err!("only an Icefold executor can run this task");
         };
-        let Ticket { board, source, step, tokens, .. } = self.ticket.clone();
+        let Ticket { key, source, step, tokens, .. } = self.ticket.clone();
         let attempt = Attempt { source, step, partition, id: uuid::Uuid::new_v4().as_u64_pair().1 };
-        let (line, counters) = (Arc::new(Line { link: host.link.clone(), board, attempt }), Counters::default());
+        let (task_link, counters) = (Arc::new(TaskLink { link: host.link.clone(), key, attempt }), Counters::default());
         let shuffled = self.input.as_ref().map(|input| input.execute(partition, context.clone())).transpose()?;
-        let task = remote::Task { step, partition, board: line.clone(), context, counters: counters.clone() };
+        let task = remote::Task { step, partition, client: task_link.clone(), context, counters: counters.clone() };
         let with_token = move |batch: Result<RecordBatch>| {
             let batch = batch?;
             if step != Step::Scatter {
@@ -212,8 +212,8 @@ impl ExecutionPlan for TaskExec {
             Ok(RecordBatch::try_new(batch.schema(), vec![Arc::new(own), batch.column(1).clone()])?)
         };
         let output = host.worker.clone().run(task, shuffled).map(with_token).boxed();
-        let reporter = AbortOnDropHandle::new(tokio::spawn(line.clone().report(counters.clone())));
-        let batches = stream::try_unfold(Running { line, counters, output, reporter }, Running::next);
+        let reporter = AbortOnDropHandle::new(tokio::spawn(task_link.clone().report(counters.clone())));
+        let batches = stream::try_unfold(Running { task_link, counters, output, reporter }, Running::next);
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }
@@ -224,14 +224,14 @@ impl DisplayAs for TaskExec {
     }
 }
 
-/// Neither shows the board's id, which is the key to its credentials.
+/// Neither shows the job's key, which opens its credentials.
 impl fmt::Debug for TaskExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.fmt_as(DisplayFormatType::Default, f)
     }
 }
 
-impl fmt::Debug for Line {
+impl fmt::Debug for TaskLink {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.attempt.fmt(f)
     }

@@ -6,7 +6,7 @@
 
 use crate::estimate::{Extent, best_share};
 use crate::range_ids::RangeIds;
-use crate::sizing::Sizing;
+use crate::sizing::{Sizing, TOLERANCE};
 
 /// A sample of a cell's rows.
 #[derive(Debug, Clone, Default)]
@@ -91,8 +91,6 @@ pub struct Cutter<'a> {
 
 /// The most slabs of one cut.
 const MAX_SLABS: usize = 64;
-/// How far from the target a cut between values may take files. Any slab of three files or more is within it.
-pub(crate) const TOLERANCE: f64 = 0.17;
 /// How far, in files, a cut moves to fall between values without further thought.
 const SHORT_MOVE: f64 = 0.04;
 

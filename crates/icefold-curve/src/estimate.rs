@@ -40,7 +40,7 @@ pub fn best_share(extents: &[Extent], files: f64) -> Vec<f64> {
 
 /// Whether this much for each value of a key makes files of about the right size.
 fn is_whole_files(files: f64) -> bool {
-    (files / files.round().max(1.0) - 1.0).abs() <= crate::cutter::TOLERANCE
+    (files / files.round().max(1.0) - 1.0).abs() <= crate::sizing::TOLERANCE
 }
 
 /// Divides the widest of `widths` down to a common level, by factors whose product is `files`.

@@ -15,6 +15,7 @@
 //! # Ok::<(), arrow::error::ArrowError>(())
 //! ```
 
+pub mod buckets;
 mod curve;
 mod cutter;
 mod estimate;

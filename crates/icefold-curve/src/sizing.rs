@@ -15,6 +15,8 @@ impl Default for Sizing {
     }
 }
 
+/// How far from the target a cut between values may take files. Any slab of three files or more is within it.
+pub(crate) const TOLERANCE: f64 = 0.17;
 /// Sizes are estimates, so plans keep this far inside the limits.
 const MARGIN: f64 = 0.03;
 

@@ -1,7 +1,7 @@
 //! Why a request failed, in terms that each port turns into its own codes.
 
 use datafusion::error::DataFusionError;
-use icefold_table::{Error, ErrorKind};
+use icefold_base::{Error, ErrorKind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {

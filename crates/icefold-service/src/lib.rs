@@ -7,46 +7,47 @@ mod failure;
 mod history;
 mod http;
 mod listen;
+mod log;
 mod metrics;
 mod options;
 mod postgres;
 mod service;
 mod session;
+mod tables;
+mod window;
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-pub use auto::Window;
 use datafusion::prelude::SessionContext;
 pub use history::register_history_functions;
-use icefold_table::say;
-use icefold_table::{Result, error};
+use icefold_base::{Result, error};
 pub use options::{Options, Ports};
-use tokio::net::TcpListener;
+pub use window::Window;
 
 use crate::service::Service;
 
 /// Serves the catalogs of `ctx` until `stop` ends, and then cancels what is running and waits for it to clean up.
-pub async fn serve(ctx: SessionContext, options: Options, ports: Ports, stop: impl Future<Output = ()>) -> Result<()> {
-    let Ports { http, http_address, postgres, token: given, tls, hosts } = ports;
-    let address =
-        |listener: &TcpListener| listener.local_addr().map_err(|cause| error!(Invalid, "cannot listen: {cause}"));
+///
+/// It calls `ready` once the ports are open.
+pub async fn serve(
+    ctx: SessionContext,
+    options: Options,
+    ports: Ports,
+    ready: impl FnOnce(),
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
+    let Ports { http, http_address, postgres, token, tls, hosts } = ports;
     let service = Service::new(ctx, options, true)?;
     service.history.create().await?;
-    let token = given.clone().unwrap_or_else(|| format!("{:032x}", rand::random::<u128>()));
     if let Some(listener) = http {
-        say!("console: http{}://{}/", if tls.is_some() { "s" } else { "" }, address(&listener)?);
         let guard = http::Guard::new(&token, http_address.as_deref(), &hosts);
         service.tasks.spawn(http::serve(service.clone(), listener, tls.clone(), guard));
     }
     if let Some(listener) = postgres {
-        say!("postgres: {}", address(&listener)?);
-        service.tasks.spawn(postgres::serve(service.clone(), listener, tls.clone(), token.clone()));
+        service.tasks.spawn(postgres::serve(service.clone(), listener, tls, token));
     }
-    if given.is_none() {
-        say!("token: {token}");
-    }
-    say!("ready");
+    ready();
     auto::watch(&service)?;
     stop.await;
     service.shut_down().await;

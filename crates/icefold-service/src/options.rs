@@ -45,8 +45,8 @@ pub struct Ports {
     pub http_address: Option<String>,
     /// The PostgreSQL port.
     pub postgres: Option<TcpListener>,
-    /// The credential of both. Without one, it makes and prints one.
-    pub token: Option<String>,
+    /// What every client must show.
+    pub token: String,
     /// Set if both require TLS.
     pub tls: Option<TlsAcceptor>,
     /// Further names that the console is reached by.

@@ -6,17 +6,18 @@ use std::sync::Arc;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use datafusion::prelude::SessionContext;
 use icefold::{IcefoldContext, hosting};
-use icefold_table::storage::Fence;
+use icefold_storage::Fence;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Options;
-use crate::auto::Board;
 use crate::failure::{Failure, Kind, Result};
 use crate::history::History;
 use crate::metrics::Counters;
+use crate::tables::registry::Registry;
+use crate::tables::watched::Shared;
 
 pub(crate) struct Service {
     pub(crate) options: Options,
@@ -27,7 +28,7 @@ pub(crate) struct Service {
     pub(crate) run_memory: usize,
     pub(crate) has_ports: bool,
     pub(crate) history: Arc<History>,
-    pub(crate) board: Board,
+    pub(crate) registry: Registry,
     pub(crate) counters: Counters,
     pub(crate) query_places: Arc<Semaphore>,
     cancellable: Mutex<HashMap<String, CancellationToken>>,
@@ -43,7 +44,7 @@ pub(crate) struct Cancellable {
 }
 
 impl Service {
-    pub(crate) fn new(base: SessionContext, options: Options, has_ports: bool) -> icefold_table::Result<Arc<Self>> {
+    pub(crate) fn new(base: SessionContext, options: Options, has_ports: bool) -> icefold_base::Result<Arc<Self>> {
         let for_runs = match (has_ports, options.is_read_only) {
             (false, _) => options.memory_limit,
             (true, true) => 0,
@@ -58,8 +59,8 @@ impl Service {
             run_memory: for_runs / options.max_runs.max(1),
             has_ports,
             history: Arc::new(History::new(&options.history)),
-            board: Board::default(),
-            counters: Counters::default(),
+            registry: Registry::default(),
+            counters: Counters::new().map_err(|cause| icefold_base::error!(Internal, "{cause}"))?,
             query_places: Arc::new(Semaphore::new(options.max_queries)),
             cancellable: Mutex::default(),
             stopping: CancellationToken::new(),
@@ -71,6 +72,11 @@ impl Service {
     /// A new session. The auto-optimizer's are fenced in too, since a table's properties can name any path.
     pub(crate) fn context(&self, pool: Arc<dyn MemoryPool>) -> Result<SessionContext> {
         Ok(hosting::fenced_session(&self.base, &self.fence, pool)?)
+    }
+
+    /// What a look at a table needs.
+    pub(crate) fn shared(&self) -> Shared<'_> {
+        Shared { history: &self.history, interval: self.options.interval, has_ports: self.has_ports }
     }
 
     pub(crate) fn query_place(&self) -> Result<OwnedSemaphorePermit> {
@@ -86,7 +92,7 @@ impl Service {
     pub(crate) fn cancellable(self: &Arc<Self>, id: &str) -> Result<Cancellable> {
         let (token, mut all) = (self.stopping.child_token(), self.cancellable.lock());
         if all.contains_key(id) {
-            icefold_table::bail!(Conflict, "a request with this id is still running; give each its own");
+            icefold_base::bail!(Conflict, "a request with this id is still running; give each its own");
         }
         all.insert(id.into(), token.clone());
         Ok(Cancellable { service: self.clone(), id: id.into(), token })
@@ -110,11 +116,4 @@ impl Drop for Cancellable {
     fn drop(&mut self) {
         self.service.cancellable.lock().remove(&self.id);
     }
-}
-
-/// Writes one line to standard error. Names may hold line ends and terminal codes, and the reader may have gone.
-pub(crate) fn log(message: &str) {
-    use std::io::Write;
-    let plain = message.replace(char::is_control, " ");
-    writeln!(std::io::stderr(), "{} {plain}", crate::history::format_time(chrono::Utc::now())).ok();
 }

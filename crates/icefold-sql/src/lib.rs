@@ -12,6 +12,7 @@
 
 pub mod ast;
 mod dialect;
+mod dialect_choice;
 mod display;
 mod error;
 mod parser;
@@ -21,7 +22,8 @@ mod spark_tokens;
 mod tokens;
 
 pub use ast::Statement;
-pub use dialect::{Dialect, DialectChoice};
+pub use dialect::Dialect;
+pub use dialect_choice::DialectChoice;
 pub use display::{quote_name, quote_text};
 pub use error::ParseError;
 pub use parser::{

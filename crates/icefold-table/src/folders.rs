@@ -1,19 +1,22 @@
 //! The folders that a table's properties send its files to.
 
-use crate::storage::local_path;
-use crate::{Result, Table, bail};
+use icefold_base::{Result, bail};
+use icefold_storage::local_path;
+
+use crate::TableVersion;
 
 /// The properties that name a folder.
-pub(crate) const FOLDER_PROPERTIES: [&str; 4] =
+pub const FOLDER_PROPERTIES: [&str; 4] =
     ["write.data.path", "write.metadata.path", "write.object-storage.path", "write.folder-storage.path"];
 
-fn is_relative(folder: &str) -> bool {
+/// Whether a folder is named from the table's own location.
+pub fn is_relative(folder: &str) -> bool {
     !folder.starts_with("file:") && local_path(folder).is_some_and(|path| std::path::Path::new(path).is_relative())
 }
 
-impl Table {
+impl TableVersion {
     /// The folder that a property names. One that is relative lies within the table's location.
-    pub(crate) fn folder(&self, property: &str) -> Option<String> {
+    pub fn folder(&self, property: &str) -> Option<String> {
         let folder = self.properties().get(property)?.trim_end_matches('/');
         if !is_relative(folder) {
             return Some(folder.into());
@@ -27,7 +30,7 @@ impl Table {
     }
 
     /// Every folder that the table writes to.
-    pub(crate) fn folders(&self) -> Vec<String> {
+    pub fn folders(&self) -> Vec<String> {
         let location = self.metadata().location();
         // Either of the usual two may be a link to somewhere else.
         let usual = [location.into(), format!("{location}/data"), format!("{location}/metadata")];
@@ -36,7 +39,7 @@ impl Table {
     }
 
     /// Where a new metadata file of this name goes.
-    pub(crate) fn metadata_path(&self, file_name: &str) -> String {
+    pub fn metadata_path(&self, file_name: &str) -> String {
         match self.folder("write.metadata.path") {
             Some(folder) => format!("{folder}/{file_name}"),
             None => format!("{}/metadata/{file_name}", self.metadata().location()),
@@ -44,16 +47,13 @@ impl Table {
     }
 
     /// Refuses a folder's property that most likely means another place than it says.
-    pub(crate) fn check_folder(&self, property: &str) -> Result<()> {
+    pub fn check_folder(&self, property: &str) -> Result<()> {
         let Some(folder) = self.properties().get(property) else { return Ok(()) };
         let checked = match folder.split('/').next() {
             Some(first) if is_relative(folder) && first.ends_with(':') => bail!(
                 Invalid,
                 "the table property {property} is '{folder}', which is no URL; write two slashes after {first}"
             ),
-            _ if is_relative(folder) && property == "write.metadata.path" && self.catalog().reads_metadata() => {
-                bail!(Invalid, "the table property {property} is relative, and the catalog's server needs a URL")
-            }
             _ if is_relative(folder) => Ok(()),
             _ => self.check_not_local_by_accident(folder),
         };

@@ -12,12 +12,12 @@ const BLANK: &str = "00000000";
 const END_BYTES: usize = 8;
 
 /// What every file's `created_by` is.
-pub(crate) fn writer_name() -> String {
+pub fn writer_name() -> String {
     format!("icefold version {}", env!("CARGO_PKG_VERSION"))
 }
 
 /// The entry to write, which [`fill_in`] completes.
-pub(crate) fn blank() -> Vec<KeyValue> {
+pub fn blank() -> Vec<KeyValue> {
     vec![KeyValue::new(KEY.into(), BLANK.to_owned())]
 }
 
@@ -39,7 +39,7 @@ fn expected(tail: &[u8]) -> Option<(Range<usize>, String)> {
 }
 
 /// `tail` is the end of a new file, with its whole footer.
-pub(crate) fn fill_in(tail: &mut [u8]) {
+pub fn fill_in(tail: &mut [u8]) {
     if let Some((place, value)) = expected(tail) {
         tail[place].copy_from_slice(value.as_bytes());
     }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::compute::SortOptions;
 use iceberg::spec::{NullOrder, SortDirection, SortField, Transform};
+use icefold_base::{Result, bail, error};
 use icefold_curve::Curve;
 
+use crate::TableVersion;
 use crate::partition::Term;
 use crate::schema::{ColumnPath, comparable_rows};
-use crate::{Result, Table, bail, error};
 
 /// The table property that holds the `CLUSTER BY` keys: field ids, separated by commas.
 pub const CLUSTER_KEYS: &str = "icefold.cluster-by.field-ids";
@@ -39,7 +40,7 @@ pub struct SortKey {
 
 impl Layout {
     /// What the table asks for: its `CLUSTER BY` keys, else its sort order, else nothing.
-    pub fn of_table(table: &Table) -> Result<Self> {
+    pub fn of_table(table: &TableVersion) -> Result<Self> {
         let ids = |text: &str| text.split(',').map(|id| id.trim().parse().ok()).collect::<Option<Vec<i32>>>();
         let within_limit = |text: &str| ids(text).filter(|ids| ids.len() <= icefold_curve::MAX_KEYS);
         let curve = table.properties().choice(CLUSTER_CURVE, &[("zorder", Curve::Z), ("hilbert", Curve::Hilbert)])?;
@@ -52,7 +53,7 @@ impl Layout {
     }
 
     /// The table's sort order, if it has one.
-    pub fn of_sort_order(table: &Table) -> Result<Self> {
+    pub fn of_sort_order(table: &TableVersion) -> Result<Self> {
         let key = |field: &SortField| {
             let column = ColumnPath::by_id(table.fields(), field.source_id)
                 .ok_or_else(|| error!(Unsupported, "the sort order of table {} has a dropped column", table.name()))?;
@@ -116,7 +117,7 @@ impl Layout {
     }
 
     /// The id of a sort order of the table, past or present, that equals this one, else 0 for unsorted.
-    pub fn sort_order_id(&self, table: &Table) -> i32 {
+    pub fn sort_order_id(&self, table: &TableVersion) -> i32 {
         let Self::Sorted(keys) = self else { return 0 };
         let same = |(field, key): (&SortField, &SortKey)| {
             (field.source_id, field.transform) == (key.term.column.id, key.term.transform)

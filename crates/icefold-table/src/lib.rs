@@ -1,55 +1,37 @@
-//! Apache Iceberg tables without a query engine: catalogs, commits, manifests, deletes, and Parquet in and out.
+//! The model of an Apache Iceberg table: metadata, manifests, scan planning and the choice of files to rewrite.
 //!
-//! A [`Table`] is one version of a table. [`Table::plan_scan`] finds its files, [`select`] chooses among them,
-//! [`read`] and [`mod@write`] move their rows, and [`Table::commit`] makes the next version.
+//! A [`TableVersion`] is one state of the metadata, and a [`Table`] is one that a [`catalog::Catalog`] keeps.
+//! [`TableVersion::plan_scan`] finds its files, and [`select`] chooses among them. No row is read here.
 //!
 //! This crate is a part of [Icefold](https://docs.rs/icefold). Only what that crate re-exports is a stable API.
 
-mod error;
-
 mod avro;
 pub mod catalog;
-pub mod cdc;
-pub mod changelog;
-pub mod cleanup;
-mod columnar;
-pub mod commit;
-mod config;
-pub mod deletes;
 pub mod evolve;
-pub mod file_name;
-mod folders;
-mod footer_checksum;
+pub mod folders;
+pub mod footer;
+pub mod footer_checksum;
 pub mod history;
-mod http;
-pub mod import;
 pub mod layout;
 pub mod manifest;
-mod metadata_file;
+pub mod metadata_file;
 pub mod metadata_tables;
-pub mod metrics;
-pub mod names;
-mod page_header;
+pub mod name_mapping;
 pub mod partition;
 pub mod portable;
 pub mod predicate;
 pub mod properties;
-pub mod read;
-pub mod resources;
 pub mod scan;
 pub mod schema;
 pub mod select;
-pub mod settings;
-pub mod size;
-pub mod storage;
 mod table;
-pub mod text;
+mod table_name;
 pub mod transform;
-mod uuid_order;
-mod value;
-pub mod write;
+pub mod uuid_order;
+pub mod value;
+mod version;
 
-pub use config::is_secret;
-pub use error::{Error, ErrorKind, Result};
 pub use table::Table;
-pub use value::{Value, string_after};
+pub use table_name::TableName;
+pub use value::Value;
+pub use version::{Definition, TableVersion};

@@ -7,10 +7,11 @@ use arrow::compute::SortOptions;
 use arrow::util::display::array_value_to_string;
 use foldhash::HashMap;
 use iceberg::spec::{NestedFieldRef, PrimitiveType, Transform};
+use icefold_base::{Result, bail, error};
 
+use crate::Value;
 use crate::schema::{ColumnPath, UTC, comparable_rows, flatten, primitive_to_arrow};
 use crate::transform::{self, civil};
-use crate::{Result, Value, bail, error};
 
 /// One partition: a spec, and a value for each of its fields.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]

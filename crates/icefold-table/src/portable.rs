@@ -3,18 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use bytes::Bytes;
 use foldhash::HashMap;
+use icefold_base::{Result, error};
+use icefold_storage::Storage;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{Catalog, Commit, CommitOutcome, TableName};
 use crate::manifest::Entry;
 use crate::metadata_file::MetadataFile;
 use crate::scan::{ScanTask, Split};
-use crate::storage::Storage;
-use crate::{Result, Table, bail, error};
+use crate::{TableName, TableVersion};
 
 /// The parts of table metadata that grow with its history, and that reading or writing a file does not need.
 const HISTORY: [&str; 7] =
@@ -45,38 +44,17 @@ pub struct PortableTable {
 
 impl PortableTable {
     /// Those of `table`.
-    pub fn new(table: &Table) -> Self {
+    pub fn new(table: &TableVersion) -> Self {
         let all = table.metadata_file().json().as_object().into_iter().flatten();
         let kept = all.filter(|(key, _)| !HISTORY.contains(&key.as_str()));
         let TableName { namespace, name } = table.name().clone();
         Self { namespace, name, metadata: kept.map(|(key, value)| (key.clone(), value.clone())).collect() }
     }
 
-    /// A table without snapshots, which cannot commit.
-    pub fn open(self, storage: &Storage) -> Result<Table> {
-        let (catalog, name) = (NoCatalog::shared(), TableName::new(self.namespace, self.name));
-        Ok(Table::new(&catalog, storage, &name, None, MetadataFile::from_json(self.metadata)?))
-    }
-}
-
-/// For a table that is only read and written.
-#[derive(Debug)]
-pub(crate) struct NoCatalog;
-
-impl NoCatalog {
-    pub(crate) fn shared() -> Arc<dyn Catalog> {
-        Arc::new(Self)
-    }
-}
-
-#[async_trait]
-impl Catalog for NoCatalog {
-    async fn metadata_location(&self, _table: &TableName) -> Result<Option<String>> {
-        bail!(Internal, "this table is in no catalog")
-    }
-
-    async fn commit(&self, _commit: &Commit) -> Result<CommitOutcome> {
-        bail!(Internal, "this table is in no catalog")
+    /// The version, without snapshots.
+    pub fn open(self, storage: &Storage) -> Result<TableVersion> {
+        let name = TableName::new(self.namespace, self.name);
+        Ok(TableVersion::new(storage, &name, None, MetadataFile::from_json(self.metadata)?))
     }
 }
 

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::str::FromStr;
 
-use crate::size::parse_size;
-use crate::{Result, error};
+use icefold_base::size::parse_size;
+use icefold_base::{Result, error};
 
 /// A table's properties.
 #[derive(Debug, Clone, Copy)]
@@ -57,5 +57,26 @@ impl<'a> Properties<'a> {
     /// The size that data files should have.
     pub fn target_file_size(&self) -> Result<u64> {
         self.size("write.target-file-size-bytes", 512 << 20)
+    }
+
+    /// The size that delete files should have.
+    pub fn target_delete_file_size(&self) -> Result<u64> {
+        self.size("write.delete.target-file-size-bytes", 64 << 20)
+    }
+
+    /// Whether metadata files are written with gzip.
+    pub fn metadata_is_zipped(&self) -> Result<bool> {
+        self.choice("write.metadata.compression-codec", &[("none", false), ("gzip", true)])
+    }
+
+    /// The size that manifests should have.
+    pub fn manifest_size(&self) -> Result<u64> {
+        self.size("commit.manifest.target-size-bytes", 8 << 20)
+    }
+
+    /// How many small manifests are merged at a commit, unless merging is switched off.
+    pub fn manifests_to_merge(&self) -> Result<Option<usize>> {
+        let count = self.number("commit.manifest.min-count-to-merge")?.unwrap_or(100);
+        Ok(self.flag("commit.manifest-merge.enabled", true)?.then_some(count))
     }
 }

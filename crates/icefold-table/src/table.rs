@@ -1,39 +1,28 @@
-//! A table as it stood at one moment.
+//! A table in its catalog.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Deref;
 use std::sync::Arc;
 
-use iceberg::spec::{
-    FormatVersion, MAIN_BRANCH, NestedFieldRef, PrimitiveType, Schema, SchemaRef, SnapshotRef, SnapshotReference,
-    SortOrder, TableMetadata, TableMetadataBuilder, UnboundPartitionSpec,
-};
+use icefold_base::{Result, bail, error};
+use icefold_storage::Storage;
 
-use crate::catalog::{Catalog, Described, TableName};
-use crate::manifest::DataFile;
+use crate::catalog::{Catalog, Described};
 use crate::metadata_file::MetadataFile;
-use crate::partition::{Spec, SpecField};
-use crate::predicate::Summary;
-use crate::properties::Properties;
-use crate::schema::ColumnPath;
-use crate::settings::{self, Scope, Work};
-use crate::storage::{Storage, local_path};
-use crate::{Result, bail, error, names, transform};
+use crate::{Definition, TableName, TableVersion};
 
-/// One version of a table's metadata, and the way to its catalog and files. Cheap to clone.
+/// A [`TableVersion`] with the catalog that keeps it, through which it can be loaded again and changed.
 #[derive(Debug, Clone)]
-pub struct Table(Arc<Inner>, Storage);
-
-#[derive(Debug)]
-struct Inner {
+pub struct Table {
+    version: TableVersion,
     catalog: Arc<dyn Catalog>,
-    name: TableName,
-    /// `None` until the table's first commit creates it.
-    metadata_location: Option<String>,
-    file: MetadataFile,
-    schemas_newest_first: Vec<SchemaRef>,
-    specs: BTreeMap<i32, Spec>,
-    /// The primitive fields that are required, within structs that are.
-    never_null: HashSet<i32>,
+}
+
+impl Deref for Table {
+    type Target = TableVersion;
+
+    fn deref(&self) -> &TableVersion {
+        &self.version
+    }
 }
 
 impl Table {
@@ -80,31 +69,21 @@ impl Table {
         let storage = stores.into_iter().fold(storage.clone(), Storage::with_stores);
         let Some(json) = metadata else { return Self::from_file(catalog, &storage, name, &location).await };
         let file = MetadataFile::from_json(json)?;
-        Ok(Self::new(
-            catalog,
+        let version = TableVersion::new(
             &storage.trusting(file.metadata.location()),
             name,
             (!is_staged).then_some(location),
             file,
-        ))
+        );
+        Ok(Self { version, catalog: catalog.clone() })
     }
 
     /// This staged table as its catalog wants it, with the location and credentials to write its first rows.
     pub async fn staged_by_catalog(&self) -> Result<Self> {
-        match self.catalog().stage(self).await? {
+        match self.catalog.stage(self).await? {
             Some(described) => Self::described(self.catalog(), self.storage(), self.name(), described, true).await,
             None => Ok(self.clone()),
         }
-    }
-
-    /// The same version, with its files reached another way.
-    pub fn with_storage(&self, change: impl FnOnce(Storage) -> Storage) -> Self {
-        Self(self.0.clone(), change(self.1.clone()))
-    }
-
-    /// How many small reads to keep going, so that `threads` have work. An object store takes long to answer each.
-    pub fn reads_at_once(&self, threads: usize) -> usize {
-        if local_path(self.metadata().location()).is_some() { 2 * threads } else { (2 * threads).max(16) }
     }
 
     /// The version that a metadata file holds, whatever the catalog says.
@@ -114,7 +93,7 @@ impl Table {
         name: &TableName,
         file: &str,
     ) -> Result<Self> {
-        Ok(Self::new(catalog, storage, name, Some(file.into()), MetadataFile::parse(&storage.read(file).await?)?))
+        Ok(Self { version: TableVersion::from_file(storage, name, file).await?, catalog: catalog.clone() })
     }
 
     /// Enters the table that a metadata file describes in a catalog.
@@ -131,67 +110,6 @@ impl Table {
         Self::load(catalog, storage, name).await?.ok_or_else(|| error!(NotFound, "table {name} was dropped"))
     }
 
-    /// A table that does not exist yet, and that its first commit creates. The fields get fresh ids.
-    pub fn stage(
-        catalog: &Arc<dyn Catalog>,
-        storage: &Storage,
-        name: &TableName,
-        (schema, spec, order): (Schema, UnboundPartitionSpec, SortOrder),
-        location: String,
-        mut properties: HashMap<String, String>,
-    ) -> Result<Self> {
-        let versions = [("2", FormatVersion::V2), ("1", FormatVersion::V1), ("3", FormatVersion::V3)];
-        let version = Properties(&properties).choice("format-version", &versions)?;
-        properties.remove("format-version");
-        properties.entry("write.parquet.compression-codec".into()).or_insert_with(|| "zstd".into());
-        let metadata = TableMetadataBuilder::new(schema, spec, order, location, version, properties)?.build()?.metadata;
-        Ok(Self::new(catalog, storage, name, None, MetadataFile::new(metadata)?))
-    }
-
-    pub(crate) fn new(
-        catalog: &Arc<dyn Catalog>,
-        storage: &Storage,
-        name: &TableName,
-        metadata_location: Option<String>,
-        file: MetadataFile,
-    ) -> Self {
-        let metadata = &file.metadata;
-        let mut schemas = file.schemas();
-        schemas.sort_by_key(|schema| (schema.schema_id() != metadata.current_schema_id(), -schema.schema_id()));
-        let spec_field = |field: &iceberg::spec::PartitionField| {
-            let source = schemas.iter().find_map(|schema| schema.field_by_id(field.source_id));
-            // Only a void field outlives every schema with its source, and its values are all null.
-            let source_kind = source.and_then(|s| s.field_type.as_primitive_type()).unwrap_or(&PrimitiveType::Int);
-            SpecField {
-                id: field.field_id,
-                name: field.name.clone(),
-                source_id: field.source_id,
-                source_kind: source_kind.clone(),
-                transform: field.transform,
-                kind: transform::result_type(field.transform, source_kind),
-            }
-        };
-        let specs = metadata.partition_specs_iter().map(|spec| {
-            (spec.spec_id(), Spec { id: spec.spec_id(), fields: spec.fields().iter().map(spec_field).collect() })
-        });
-        let (catalog, name, specs) = (catalog.clone(), name.clone(), specs.collect());
-        let storage = storage.for_table(metadata.properties());
-        let columns = ColumnPath::all(metadata.current_schema().as_struct().fields());
-        let never_null = columns.into_iter().filter(ColumnPath::is_required).map(|column| column.id).collect();
-        Self(
-            Arc::new(Inner {
-                catalog,
-                name,
-                metadata_location,
-                file,
-                schemas_newest_first: schemas,
-                specs,
-                never_null,
-            }),
-            storage,
-        )
-    }
-
     /// The table's version now. It is an error if the table has been dropped, or dropped and made anew.
     pub async fn refresh(&self) -> Result<Self> {
         if self.is_staged() {
@@ -204,138 +122,28 @@ impl Table {
         }
     }
 
-    /// The table as it would be after `updates`, which are not committed.
-    pub fn preview(&self, updates: &[iceberg::TableUpdate]) -> Result<Self> {
-        let (file, _) = self.0.file.updated(self.metadata_location(), updates)?;
-        Ok(Self::new(self.catalog(), self.storage(), self.name(), self.0.metadata_location.clone(), file))
+    /// A table that does not exist yet, and that its first commit creates.
+    pub fn stage(
+        catalog: &Arc<dyn Catalog>,
+        storage: &Storage,
+        name: &TableName,
+        definition: Definition,
+    ) -> Result<Self> {
+        Ok(Self { version: TableVersion::define(storage, name, definition)?, catalog: catalog.clone() })
     }
 
-    /// The table's name in its catalog.
-    pub fn name(&self) -> &TableName {
-        &self.0.name
+    /// As [`TableVersion::with_storage`].
+    pub fn with_storage(&self, change: impl FnOnce(Storage) -> Storage) -> Self {
+        Self { version: self.version.with_storage(change), catalog: self.catalog.clone() }
+    }
+
+    /// As [`TableVersion::preview`].
+    pub fn preview(&self, updates: &[iceberg::TableUpdate]) -> Result<Self> {
+        Ok(Self { version: self.version.preview(updates)?, catalog: self.catalog.clone() })
     }
 
     /// The table's catalog.
     pub fn catalog(&self) -> &Arc<dyn Catalog> {
-        &self.0.catalog
-    }
-
-    /// Where its files are.
-    pub fn storage(&self) -> &Storage {
-        &self.1
-    }
-
-    /// The metadata.
-    pub fn metadata(&self) -> &TableMetadata {
-        &self.0.file.metadata
-    }
-
-    pub(crate) fn metadata_file(&self) -> &MetadataFile {
-        &self.0.file
-    }
-
-    /// The file that the metadata was read from.
-    pub fn metadata_location(&self) -> Option<&str> {
-        self.0.metadata_location.as_deref()
-    }
-
-    /// Whether the table is yet to be created.
-    pub fn is_staged(&self) -> bool {
-        self.0.metadata_location.is_none()
-    }
-
-    /// The format version.
-    pub fn version(&self) -> FormatVersion {
-        self.metadata().format_version()
-    }
-
-    /// The properties.
-    pub fn properties(&self) -> Properties<'_> {
-        Properties(self.metadata().properties())
-    }
-
-    /// The current columns.
-    pub fn fields(&self) -> &[NestedFieldRef] {
-        self.schema().as_struct().fields()
-    }
-
-    /// The current schema. Unlike the one in [`Self::metadata`], it has its default values in every format version.
-    pub fn schema(&self) -> &SchemaRef {
-        self.0.schemas_newest_first.first().unwrap_or(self.metadata().current_schema())
-    }
-
-    /// As [`Self::schema`], for any schema.
-    pub fn schema_by_id(&self, id: i32) -> Option<&SchemaRef> {
-        self.schemas_newest_first().find(|schema| schema.schema_id() == id)
-    }
-
-    /// What a primitive field may hold in `file`, going by those of its statistics that can be true.
-    pub fn summary(&self, file: &DataFile, id: i32) -> Option<Summary> {
-        Some(file.checked_summary(id, self.kind_of(id)?, self.0.never_null.contains(&id)))
-    }
-
-    /// The current schema, and then the others by falling id.
-    pub(crate) fn schemas_newest_first(&self) -> impl Iterator<Item = &SchemaRef> {
-        self.0.schemas_newest_first.iter()
-    }
-
-    /// A primitive field in its latest form, even if it has been dropped.
-    pub fn column_ever(&self, id: i32) -> Option<ColumnPath> {
-        self.schemas_newest_first().find_map(|schema| ColumnPath::by_id(schema.as_struct().fields(), id))
-    }
-
-    /// A primitive field's latest type, even if it has been dropped.
-    pub fn kind_of(&self, id: i32) -> Option<&PrimitiveType> {
-        self.schemas_newest_first().find_map(|schema| schema.field_by_id(id))?.field_type.as_primitive_type()
-    }
-
-    /// A partition spec.
-    pub fn spec(&self, id: i32) -> Result<&Spec> {
-        self.0.specs.get(&id).ok_or_else(|| error!(NotFound, "table {} has no partition spec {id}", self.name()))
-    }
-
-    /// Every partition spec.
-    pub fn specs(&self) -> impl Iterator<Item = &Spec> {
-        self.0.specs.values()
-    }
-
-    /// The branches and tags.
-    pub fn refs(&self) -> &BTreeMap<String, SnapshotReference> {
-        &self.0.file.refs
-    }
-
-    /// The newest snapshot of a branch. Only main may have none.
-    pub fn head(&self, branch: &str) -> Result<Option<&SnapshotRef>> {
-        match self.refs().get(branch) {
-            Some(reference) if !reference.is_branch() => {
-                bail!(Invalid, "{branch} is a tag, and only a branch can change")
-            }
-            Some(reference) => match self.metadata().snapshot_by_id(reference.snapshot_id) {
-                None => bail!(Corrupt, "branch {branch} of table {} points to a missing snapshot", self.name()),
-                head => Ok(head),
-            },
-            None if branch == MAIN_BRANCH => Ok(None),
-            None => {
-                let hint = names::suggestion(branch, self.refs().keys());
-                bail!(NotFound, "table {} has no branch {branch}{hint}", self.name())
-            }
-        }
-    }
-
-    /// Refuses a table with a property that new files would not obey.
-    pub(crate) fn check_properties_for_writing(&self) -> Result<()> {
-        // A store's property that only repeats the catalog's is obeyed as the catalog's.
-        let of_catalog = self.storage().properties_at(self.metadata().location());
-        let mut own = self.metadata().properties().clone();
-        own.retain(|key, value| of_catalog.get(key) != Some(value) || !settings::is_of_catalogs(key));
-        settings::check(Scope::Table, Work::Write, &own)
-    }
-
-    /// Refuses a table that is encrypted: files written in the clear would defeat that.
-    pub fn check_not_encrypted(&self) -> Result<()> {
-        if self.properties().get("encryption.key-id").is_some() || self.metadata().encryption_keys_iter().len() > 0 {
-            bail!(Unsupported, "table {} is encrypted, which is not supported", self.name());
-        }
-        Ok(())
+        &self.catalog
     }
 }

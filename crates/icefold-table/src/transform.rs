@@ -3,9 +3,9 @@
 //! One function serves rows and predicates alike, so the two cannot disagree.
 
 use iceberg::spec::{PrimitiveType, Transform};
+use icefold_base::{Result, bail};
 
 use crate::value::{MICROS_PER_DAY, Value};
-use crate::{Result, bail};
 
 /// The type of what `transform` gives for a `source`.
 pub fn result_type(transform: Transform, source: &PrimitiveType) -> PrimitiveType {
@@ -51,7 +51,7 @@ pub fn apply(transform: Transform, source: &PrimitiveType, value: &Value) -> Res
 }
 
 /// The first `length` code points of a string, or bytes of anything else.
-pub(crate) fn prefix<'a>(bytes: &'a [u8], length: usize, kind: &PrimitiveType) -> &'a [u8] {
+pub fn prefix<'a>(bytes: &'a [u8], length: usize, kind: &PrimitiveType) -> &'a [u8] {
     let end = match kind {
         PrimitiveType::String => (0..bytes.len()).filter(|&at| bytes[at] & 0xC0 != 0x80).nth(length),
         _ => Some(length),

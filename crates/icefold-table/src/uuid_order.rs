@@ -17,7 +17,7 @@ pub(crate) fn as_in_java(uuid: &[u8]) -> Option<u128> {
 }
 
 /// Bounds that hold in both orders, for any values whose bytes lie between these. There are none across the sign.
-pub(crate) fn in_both_orders(lower: &[u8], upper: &[u8]) -> Option<[Vec<u8>; 2]> {
+pub fn in_both_orders(lower: &[u8], upper: &[u8]) -> Option<[Vec<u8>; 2]> {
     let (mut lower, mut upper) = (number(lower)?, number(upper)?);
     let side = lower & SIGN;
     // Values that share a bound's first half may lie beyond it for Java, so that bound moves past all of them.

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use arrow::array::*;
 use arrow::datatypes::*;
 use iceberg::spec::{PrimitiveLiteral, PrimitiveType, Type};
-
-use crate::{Result, bail, error};
+use icefold_base::{Result, bail, error};
 
 /// A value that is not null. A type and the types it may be widened to share one form.
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
@@ -109,7 +108,7 @@ impl Value {
     }
 
     /// The value of a default.
-    pub(crate) fn from_literal(literal: &PrimitiveLiteral) -> Result<Self> {
+    pub fn from_literal(literal: &PrimitiveLiteral) -> Result<Self> {
         Ok(match literal {
             PrimitiveLiteral::Boolean(value) => Self::Int((*value).into()),
             PrimitiveLiteral::Int(value) => Self::Int((*value).into()),
@@ -151,21 +150,22 @@ impl Value {
 }
 
 /// The same buffers under another type of the same layout, with no change of value.
-pub(crate) fn relabel(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+pub fn relabel(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     if array.data_type() == data_type {
         return Ok(array.clone());
     }
     Ok(make_array(array.to_data().into_builder().data_type(data_type.clone()).build()?))
 }
 
-pub(crate) fn signed_big_endian(bytes: &[u8]) -> Option<i128> {
+/// The two's complement number in up to 16 bytes, as a decimal is stored.
+pub fn signed_big_endian(bytes: &[u8]) -> Option<i128> {
     let mut wide = [if *bytes.first()? >= 0x80 { 0xFF } else { 0 }; 16];
     wide[16usize.checked_sub(bytes.len())?..].copy_from_slice(bytes);
     Some(i128::from_be_bytes(wide))
 }
 
 /// The bytes that a decimal of this precision takes as a fixed-length value.
-pub(crate) fn decimal_bytes(precision: u32) -> Result<usize> {
+pub fn decimal_bytes(precision: u32) -> Result<usize> {
     let bytes = Type::decimal_required_bytes(precision).ok().filter(|&bytes| bytes <= 16);
     bytes.map(|bytes| bytes as usize).ok_or_else(|| error!(Unsupported, "a decimal cannot have {precision} digits"))
 }

@@ -25,33 +25,30 @@
 //! # }
 //! ```
 
-mod catalog;
-mod constant;
-mod context;
-mod delete;
-mod error;
-mod exec;
-mod filter;
-mod functions;
-#[doc(hidden)]
-pub mod hosting;
-mod ingest;
-mod listener;
-mod maintenance;
-mod optimize;
-mod procedures;
-#[doc(hidden)]
-pub mod remote;
+// From the bottom up. Each layer uses only those before it.
 mod session;
-mod sources;
-mod statements;
 
-pub use context::IcefoldContext;
-pub use error::find_error;
+mod expressions;
+
+mod tables;
+
+mod rewrite;
+
+mod operations;
+
+mod sql;
+
+mod api;
+
+pub use api::context::IcefoldContext;
+pub use api::{hosting, remote};
+pub use icefold_base::{Error, ErrorKind};
+pub use icefold_commit::cleanup::{ExpireOptions, ExpireResult, OrphanOptions, PrefixMismatch};
+pub use icefold_commit::rollback::Moved;
 pub use icefold_sql::ParseError;
-pub use icefold_table::catalog::{Catalog, Commit, CommitOutcome, TableName};
-pub use icefold_table::cleanup::{ExpireOptions, ExpireResult, OrphanOptions, PrefixMismatch};
-pub use icefold_table::{Error, ErrorKind};
-pub use listener::{Listener, Progress, Report};
-pub use maintenance::{Maintenance, Moved, RewriteDeletesResult, RewriteManifestsResult, VacuumResult};
-pub use optimize::{RewriteDataFiles, RewriteResult, options};
+pub use icefold_table::TableName;
+pub use icefold_table::catalog::{Catalog, Commit, CommitOutcome};
+pub use operations::maintenance::{Maintenance, RewriteDeletesResult, RewriteManifestsResult, VacuumResult};
+pub use rewrite::{RewriteDataFiles, RewriteResult, options};
+pub use session::error::find_error;
+pub use session::listener::{Listener, Progress, Report};

@@ -383,6 +383,18 @@ def test_a_query_gives_the_local_answer(kind, names, remote, icefold, cluster):
     assert "ClusterExec" in json.dumps(remote.sql(script.replace("SELECT", "EXPLAIN SELECT", 1)))
 
 
+def test_parquet_files_are_read_by_name_there_too(remote, tmp_path):
+    def column(name, field_id):
+        return pa.field(name, pa.int64(), metadata={"PARQUET:field_id": str(field_id)})
+
+    swapped = pa.schema([column("a", 2), column("b", 1)])
+    pq.write_table(pa.table({"a": [1], "b": [10]}, swapped), tmp_path / "ids.parquet")
+    pq.write_table(pa.table({"b": [20], "a": [2]}), tmp_path / "none.parquet")
+    query = f"SELECT a, b FROM read_parquet('{tmp_path}/*.parquet') ORDER BY a"
+    assert remote.sql(query) == [{"a": 1, "b": 10}, {"a": 2, "b": 20}]
+    assert "ClusterExec" in json.dumps(remote.sql(f"EXPLAIN {query}"))
+
+
 def test_an_empty_table(names, remote):
     assert remote.sql(f"SELECT * FROM {names['empty']}") == []
     assert remote.sql(f"SELECT count(*) n, max(a) m FROM {names['empty']}") == [{"n": 0, "m": None}]

@@ -137,16 +137,16 @@ def assert_fetches_are_refused(executor, credential, authority=None):
 
 @WRONG_CREDENTIALS
 def test_the_schedulers_pages_need_the_secret(credential, plain):
-    board = "/icefold/boards/00000000-0000-4000-8000-000000000000"
+    job = "/icefold/jobs/00000000-0000-4000-8000-000000000000"
     for method, path in [
         ("GET", "/icefold/cluster"),
-        ("PUT", board),
-        ("DELETE", board),
-        ("POST", f"{board}/close"),
-        ("PUT", f"{board}/papers/a"),
-        ("GET", f"{board}/papers/a"),
-        ("POST", f"{board}/news"),
-        ("GET", f"{board}/news/0"),
+        ("PUT", job),
+        ("DELETE", job),
+        ("POST", f"{job}/close"),
+        ("PUT", f"{job}/payloads/a"),
+        ("GET", f"{job}/payloads/a"),
+        ("POST", f"{job}/events"),
+        ("GET", f"{job}/events/0"),
     ]:
         assert ask(plain, method, path, credential).status == 401, (method, path)
 

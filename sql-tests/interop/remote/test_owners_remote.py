@@ -96,8 +96,8 @@ def test_imported_objects_stay(own, on_own, minio):
     own.assert_rewritten(name, DATA)
     assert minio.stored(hive) == imported
 
-    again = f"CALL system.add_files('{name}', '{hive}'); DROP TABLE {name} PURGE"
-    assert OPT_IN in icefold.notices(again)
+    icefold.sql(f"CALL system.add_files('{name}', '{hive}', check_duplicate_files => false)")
+    assert OPT_IN in icefold.notices(f"DROP TABLE {name} PURGE")
     assert (minio.stored(hive), minio.stored(home)) == (imported, set())
 
 

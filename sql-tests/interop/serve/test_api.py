@@ -327,7 +327,7 @@ def test_metrics(server):
     assert metrics["icefold_last_round_timestamp_seconds"] > 1.7e9
     assert metrics["icefold_rewritten_bytes_total"] > 0
     assert metrics["icefold_tables_failing"] == metrics["icefold_runs_running"] == 0
-    assert metrics['icefold_runs_total{work="small-files",state="succeeded"}'] == 1
+    assert metrics['icefold_runs_total{state="succeeded",work="small-files"}'] == 1
     assert metrics['icefold_table_data_files{table="default.db.cared"}'] == 1
     assert metrics['icefold_table_delete_files{table="default.db.cared"}'] == 0
     assert metrics['icefold_table_health{table="default.db.crumbs"}'] <= 50

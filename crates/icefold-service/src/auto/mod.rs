@@ -1,30 +1,20 @@
 //! The auto-optimizer: a round over each catalog finds what is due, and runs start as places come free.
 
-mod board;
-mod policy;
-mod queue;
-mod rules;
 mod run;
-mod watched;
-mod window;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType::{Float64, Int64, Utf8};
-pub(crate) use board::Board;
-use futures::stream::FuturesUnordered;
-use futures::{StreamExt, stream};
+use futures::StreamExt;
+use futures::stream::{self, FuturesUnordered};
 use icefold::TableName;
 use icefold::hosting::{self, Attached};
-use icefold_table::{Result, error};
-pub(crate) use rules::Figures;
-pub(crate) use run::{Order, order};
+use icefold_base::{Result, error};
+pub(crate) use run::{ManualRun, start_manual};
 use serde_json::json;
 use tokio::task::JoinHandle;
 use tokio::time::MissedTickBehavior;
-pub(crate) use watched::{Summary, Watched, sql_name};
-pub use window::Window;
 
 use crate::Round;
 use crate::history::{Record, Run, State, to_batch};
@@ -49,7 +39,7 @@ pub(crate) fn watch(service: &Arc<Service>) -> Result<()> {
         let mut runs = FuturesUnordered::new();
         loop {
             fill(&own, &mut runs);
-            tokio::select! { Some(_) = runs.next() => {}, () = own.board.changed.notified() => {} }
+            tokio::select! { Some(_) = runs.next() => {}, () = own.registry.changed.notified() => {} }
         }
     }));
     Ok(())
@@ -60,7 +50,7 @@ pub(crate) async fn once(service: &Arc<Service>, is_dry_run: bool) -> Result<Rou
     futures::future::join_all(catalogs(service)?.iter().map(|catalog| survey(service, catalog))).await;
     let mut failed = BTreeSet::new();
     let rows = if is_dry_run {
-        let tables = service.board.summaries();
+        let tables = service.registry.summaries();
         let asking = tables.iter().filter(|table| table.auto_optimize);
         let mut due = Vec::from_iter(asking.flat_map(|table| table.due.iter().map(move |due| (&table.name, due))));
         due.sort_by(|a, b| b.1.gain_per_byte.total_cmp(&a.1.gain_per_byte));
@@ -82,9 +72,9 @@ pub(crate) async fn once(service: &Arc<Service>, is_dry_run: bool) -> Result<Rou
         failed.extend(done.iter().filter(|run| run.state == State::Failed).map(|run| run.table_name.clone()));
         to_batch(Run::columns(), &done)?
     };
-    let failing = service.board.summaries().into_iter().filter(|table| table.error.is_some());
+    let failing = service.registry.summaries().into_iter().filter(|table| table.error.is_some());
     failed.extend(failing.map(|table| table.name));
-    Ok(Round { rows, failures: failed.len() + service.board.status().errors.len() })
+    Ok(Round { rows, failures: failed.len() + service.registry.status().errors.len() })
 }
 
 pub(crate) fn is_in_window(service: &Service) -> bool {
@@ -95,7 +85,7 @@ fn catalogs(service: &Service) -> Result<Vec<Attached>> {
     let ctx = service.context(service.query_pool.clone()).map_err(|failure| error!(Internal, "{}", failure.message))?;
     let mut catalogs = hosting::catalogs(&ctx);
     catalogs.retain(|catalog| service.options.catalogs.contains(&catalog.name));
-    catalogs.iter().for_each(|catalog| service.board.expect_catalog(catalog));
+    catalogs.iter().for_each(|catalog| service.registry.expect_catalog(catalog));
     Ok(catalogs)
 }
 
@@ -107,10 +97,11 @@ async fn survey(service: &Service, catalog: &Attached) {
     for namespace in or_noted(catalog.catalog.namespaces().await, format!("catalog {}", catalog.name)) {
         let names =
             or_noted(catalog.catalog.tables(&namespace).await, format!("namespace {}.{namespace}", catalog.name));
-        tables.extend(names.into_iter().map(|name| service.board.table(catalog, &TableName::new(&namespace, name))));
+        tables.extend(names.into_iter().map(|name| service.registry.table(catalog, &TableName::new(&namespace, name))));
     }
-    stream::iter(&tables).for_each_concurrent(CHECKS_AT_ONCE, |table| table.check(service, false)).await;
-    service.board.end_round(catalog, &tables, errors);
+    let shared = service.shared();
+    stream::iter(&tables).for_each_concurrent(CHECKS_AT_ONCE, |table| table.check(&shared, false)).await;
+    service.registry.end_round(catalog, &tables, errors);
 }
 
 /// Starts runs while there are places and work.
@@ -121,7 +112,7 @@ fn fill(service: &Arc<Service>, runs: &mut FuturesUnordered<JoinHandle<Run>>) {
         && is_in_window(service)
         && !service.stopping.is_cancelled()
     {
-        let Some(claimed) = service.board.claim_next(options.interval) else { return };
+        let Some(claimed) = service.registry.claim_next(options.interval) else { return };
         runs.push(service.tasks.spawn(run::automatic(service, claimed)));
     }
 }

@@ -7,26 +7,24 @@ use std::time::Instant;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use datafusion::prelude::SessionContext;
 use futures::FutureExt;
-use icefold::{ExpireOptions, IcefoldContext, Listener, OrphanOptions, Progress, Report, RewriteDataFiles};
-use icefold_table::size::format_size;
-use icefold_table::{Table, bail, error};
+use icefold::{ExpireOptions, IcefoldContext, OrphanOptions};
+use icefold_base::size::format_size;
+use icefold_base::{bail, error};
+use icefold_table::Table;
 use parking_lot::Mutex;
 
-use super::rules::{Due, Work};
-use super::watched::{Cause, Watched};
 use crate::failure::{Failure, Result};
-use crate::history::{Run, State, format_time};
-use crate::service::{Service, log};
-
-/// A run under way.
-pub(super) struct Live {
-    run: Mutex<Run>,
-    started: Instant,
-}
+use crate::history::{Run, State};
+use crate::log::{format_time, log};
+use crate::service::Service;
+use crate::tables::live::Live;
+use crate::tables::registry::Ready;
+use crate::tables::rules::{Due, Work};
+use crate::tables::watched::{Cause, Watched};
 
 /// What the console's button asks for.
 #[derive(Debug, Default)]
-pub(crate) struct Order {
+pub(crate) struct ManualRun {
     /// Without any, the table's own.
     pub(crate) keys: Vec<String>,
     pub(crate) is_hilbert: bool,
@@ -34,54 +32,13 @@ pub(crate) struct Order {
 
 enum Job {
     Due(Due),
-    Ordered(Order),
-}
-
-impl Live {
-    pub(super) fn now(&self) -> Run {
-        Run { elapsed_ms: self.started.elapsed().as_millis() as u64, ..self.run.lock().clone() }
-    }
-
-    fn add_note(&self, note: &str) {
-        let mut run = self.run.lock();
-        run.note = Some(run.note.take().map_or_else(|| note.into(), |earlier| format!("{earlier}; {note}")));
-    }
-
-    fn count(&self, files_removed: u64, files_added: u64, bytes_rewritten: u64) {
-        let mut run = self.run.lock();
-        (run.files_removed, run.files_added, run.bytes_rewritten) = (files_removed, files_added, bytes_rewritten);
-    }
-
-    async fn rewrite(&self, rewrite: RewriteDataFiles) -> Result<()> {
-        let done = rewrite.execute().await?;
-        let removed = done.rewritten_data_files_count + done.removed_delete_files_count;
-        self.count(removed, done.added_data_files_count, done.rewritten_bytes_count);
-        done.note.inspect(|note| self.add_note(note));
-        Ok(())
-    }
-}
-
-impl Listener for Live {
-    fn progress(&self, progress: &Progress) {
-        let share = (progress.rows_read + progress.rows_written) as f64 / (2 * progress.rows.max(1)) as f64;
-        self.run.lock().progress = Some(share.min(1.0));
-    }
-
-    fn notice(&self, message: &str) {
-        self.add_note(message);
-    }
-
-    fn report(&self, report: &Report) {
-        if let Some(id) = report.committed_snapshot_id() {
-            self.run.lock().snapshot_id = Some(id);
-        }
-    }
+    Manual(ManualRun),
 }
 
 /// Does the work for which `watched` has been claimed.
 pub(super) fn automatic(
     service: &Arc<Service>,
-    (watched, due, table): (Arc<Watched>, Due, Table),
+    Ready { watched, due, table }: Ready,
 ) -> impl Future<Output = Run> + use<> {
     let live = begin(service, &watched, &table, [due.work.into(), "auto", &due.reason]);
     let pool = Arc::new(GreedyMemoryPool::new(service.run_memory));
@@ -89,18 +46,23 @@ pub(super) fn automatic(
 }
 
 /// Starts an OPTIMIZE in the background, in one of the places and the memory of queries.
-pub(crate) fn order(service: &Arc<Service>, watched: Arc<Watched>, table: &Table, order: Order) -> Result<Run> {
+pub(crate) fn start_manual(
+    service: &Arc<Service>,
+    watched: Arc<Watched>,
+    table: &Table,
+    asked: ManualRun,
+) -> Result<Run> {
     let place = service.query_place()?;
     if std::mem::replace(&mut watched.state.lock().is_running, true) {
         bail!(Conflict, "table {} has a run already; wait for it, or cancel it", watched.name);
     }
-    let reason = match (order.keys.join(", "), order.is_hilbert) {
+    let reason = match (asked.keys.join(", "), asked.is_hilbert) {
         (keys, _) if keys.is_empty() => "asked for in the console".into(),
         (keys, true) => format!("HILBERT BY {keys}, asked for in the console"),
         (keys, false) => format!("ZORDER BY {keys}, asked for in the console"),
     };
     let live = begin(service, &watched, table, ["optimize", "console", &reason]);
-    let run = complete(service.clone(), watched, live.clone(), Job::Ordered(order), service.query_pool.clone());
+    let run = complete(service.clone(), watched, live.clone(), Job::Manual(asked), service.query_pool.clone());
     service.tasks.spawn(run.map(|_| drop(place)));
     Ok(live.now())
 }
@@ -117,7 +79,7 @@ fn begin(service: &Service, watched: &Watched, table: &Table, [work, trigger, re
         ..Run::default()
     };
     let live = Arc::new(Live { run: Mutex::new(run), started: Instant::now() });
-    service.board.runs.lock().push(live.clone());
+    service.registry.runs.lock().push(live.clone());
     live
 }
 
@@ -157,10 +119,10 @@ fn complete(
             let Run { table_name, work, elapsed_ms, reason, .. } = &run;
             log(&format!("{table_name} {work} {} in {elapsed_ms} ms: {reason}{note}", run.state.name()));
         }
-        service.stopping.run_until_cancelled(watched.check(&service, false)).await;
+        service.stopping.run_until_cancelled(watched.check(&service.shared(), false)).await;
         watched.state.lock().is_running = false;
-        service.board.runs.lock().retain(|other| !Arc::ptr_eq(other, &live));
-        service.board.changed.notify_one();
+        service.registry.runs.lock().retain(|other| !Arc::ptr_eq(other, &live));
+        service.registry.changed.notify_one();
         run
     }
 }
@@ -181,9 +143,9 @@ fn settle(service: &Service, watched: &Watched, due: &Due, run: &Run, failure: O
 async fn perform(ctx: &SessionContext, name: &str, live: &Live, job: &Job) -> Result<()> {
     let rewrite = ctx.rewrite_data_files(name);
     let due = match job {
-        Job::Ordered(Order { keys, .. }) if keys.is_empty() => return live.rewrite(rewrite).await,
-        Job::Ordered(Order { keys, is_hilbert: true }) => return live.rewrite(rewrite.hilbert(keys)).await,
-        Job::Ordered(Order { keys, .. }) => return live.rewrite(rewrite.zorder(keys)).await,
+        Job::Manual(ManualRun { keys, .. }) if keys.is_empty() => return live.rewrite(rewrite).await,
+        Job::Manual(ManualRun { keys, is_hilbert: true }) => return live.rewrite(rewrite.hilbert(keys)).await,
+        Job::Manual(ManualRun { keys, .. }) => return live.rewrite(rewrite.zorder(keys)).await,
         Job::Due(due) => due,
     };
     if !still_asks_for(ctx, name, due.work).await? {
@@ -219,10 +181,10 @@ async fn perform(ctx: &SessionContext, name: &str, live: &Live, job: &Job) -> Re
 /// The property may have been taken away, or the table made anew, while the work waited.
 async fn still_asks_for(ctx: &SessionContext, name: &str, work: Work) -> Result<bool> {
     let (_, table) = icefold::hosting::table(ctx, &icefold_sql::parse_name(name)?).await?;
-    let policy = super::policy::Policy::of(table.properties())?;
+    let policy = crate::tables::policy::Policy::of(table.properties())?;
     Ok(match work {
         Work::Expire => policy.expire_every.is_some(),
         Work::Orphans => policy.remove_orphans_every.is_some(),
-        _ => super::policy::is_asked_for(table.properties()),
+        _ => crate::tables::policy::is_asked_for(table.properties()),
     })
 }

@@ -17,7 +17,7 @@ use icefold_sql::ast::Name;
 use serde_json::json;
 
 use super::{History, KEPT, Query, Record, Run, Suggestion, suggest, to_batch};
-use crate::auto::sql_name;
+use crate::log::sql_name;
 
 /// Adds the table functions that read the history in `file`, which is not touched until one is called.
 pub fn register_history_functions(ctx: &SessionContext, file: &Path) {
@@ -80,7 +80,7 @@ impl TableFunctionImpl for Function {
 }
 
 impl Call {
-    async fn rows(&self, session: &dyn Session, limit: usize) -> Result<icefold_table::Result<RecordBatch>> {
+    async fn rows(&self, session: &dyn Session, limit: usize) -> Result<icefold_base::Result<RecordBatch>> {
         let history = &self.function.history;
         Ok(match (self.function.kind, &self.table, session.as_any().downcast_ref::<SessionState>()) {
             (Kind::Runs, ..) => history.runs(None, limit).await.and_then(|runs| to_batch(Run::columns(), &runs)),

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 pub use functions::register_history_functions;
-use icefold_table::{Error, Result, bail, error};
-pub(crate) use records::{Filter, Query, Record, Run, State, format_time, to_batch};
+use icefold_base::{Error, Result, bail, error};
+pub(crate) use records::{Filter, Query, Record, Run, State, to_batch};
 pub(crate) use redact::Preamble;
 use serde_json::Value;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
@@ -21,7 +21,7 @@ pub(crate) use suggest::{Suggestion, suggest};
 use tokio::sync::OnceCell;
 
 use self::records::Recall;
-use crate::service::log;
+use crate::log::log;
 
 /// Kept in `PRAGMA user_version`.
 const VERSION: i64 = 1;

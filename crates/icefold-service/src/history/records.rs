@@ -6,14 +6,15 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType::{self, Int64, Utf8};
 use arrow::datatypes::{Field, Schema, TimeUnit};
-use chrono::{DateTime, SecondsFormat, Utc};
-use icefold_table::Result;
+use chrono::Utc;
+use icefold_base::Result;
 use icefold_table::schema::UTC;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
 use crate::failure::Failure;
+use crate::log::format_time;
 
 pub(crate) trait Record: Serialize + DeserializeOwned + Sync {
     const TABLE: &str;
@@ -96,10 +97,6 @@ pub(crate) struct Filter {
 /// Browsers round numbers of this size.
 fn as_text<S: Serializer>(id: &Option<i64>, serializer: S) -> Result<S::Ok, S::Error> {
     id.map(|id| id.to_string()).serialize(serializer)
-}
-
-pub(crate) fn format_time(time: DateTime<Utc>) -> String {
-    time.to_rfc3339_opts(SecondsFormat::Millis, true)
 }
 
 fn typed(kind: DataType, names: &[&'static str]) -> Vec<(&'static str, DataType)> {

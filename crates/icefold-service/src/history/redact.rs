@@ -1,8 +1,8 @@
 //! Keeps secrets, and bulk data, out of the history. What has been masked or shortened is never offered to run.
 
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use icefold_base::config::is_secret;
 use icefold_sql::Dialect;
-use icefold_table::is_secret;
 
 use super::Query;
 

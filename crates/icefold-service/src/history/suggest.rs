@@ -6,12 +6,13 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use iceberg::spec::{MAIN_BRANCH, Transform};
 use icefold::hosting::column_sql;
+use icefold_base::Result;
+use icefold_table::Table;
 use icefold_table::layout::Layout;
 use icefold_table::predicate::Predicate;
 use icefold_table::scan::ScanTask;
 use icefold_table::schema::ColumnPath;
 use icefold_table::select::{self, Clustering, Group, Rules};
-use icefold_table::{Result, Table};
 use serde::Serialize;
 
 use super::History;

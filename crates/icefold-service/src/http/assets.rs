@@ -1,9 +1,11 @@
-//! The console's own files.
+//! The console's own files. The binary carries them, and a debug build reads them from their folder instead.
 
 use std::borrow::Cow;
-use std::path::Path;
 
-const FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/console.rs"));
+#[derive(rust_embed::Embed)]
+#[folder = "console"]
+struct Console;
+
 const TYPES: [(&str, &str); 4] = [
     (".html", "text/html; charset=utf-8"),
     (".css", "text/css; charset=utf-8"),
@@ -13,11 +15,7 @@ const TYPES: [(&str, &str); 4] = [
 
 /// The media type and content of the file at a request's path.
 pub(super) fn find(path: &str) -> Option<(&'static str, Cow<'static, [u8]>)> {
-    let name = if path == "/" { "index.html" } else { path.strip_prefix('/')? };
-    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    let (_, kind) = TYPES.iter().find(|(extension, _)| is_plain && name.ends_with(extension))?;
-    // So that working on the console needs no rebuild.
-    let source = || std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("console").join(name)).ok();
-    let edited = cfg!(debug_assertions).then(source).flatten().map(Cow::Owned);
-    Some((kind, edited.or_else(|| Some(FILES.iter().find(|file| file.0 == name)?.1.into()))?))
+    let name = if path == "/" { "index.html" } else { path.strip_prefix('/').filter(|name| !name.contains('/'))? };
+    let (_, kind) = TYPES.iter().find(|(extension, _)| name.ends_with(extension))?;
+    Some((kind, Console::get(name)?.data))
 }

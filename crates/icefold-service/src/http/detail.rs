@@ -9,20 +9,23 @@ use axum::http::Uri;
 use chrono::DateTime;
 use iceberg::spec::{MAIN_BRANCH, Transform};
 use icefold::hosting::{self, column_sql, type_sql};
+use icefold_base::config::is_secret;
+use icefold_base::{Error, error};
+use icefold_table::Table;
 use icefold_table::layout::Layout;
 use icefold_table::predicate::Predicate;
 use icefold_table::scan::ScanTask;
 use icefold_table::schema::ColumnPath;
 use icefold_table::select::{Clustering, Rules};
-use icefold_table::{Error, Table, error, is_secret};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::routes::{Shared, read_parameters};
-use crate::auto::Watched;
+use super::request::{Shared, read_parameters};
 use crate::failure::Result;
-use crate::history::{format_time, suggest};
+use crate::history::suggest;
+use crate::log::format_time;
 use crate::service::Service;
+use crate::tables::watched::Watched;
 
 const MAX_SNAPSHOTS: usize = 200;
 const MAX_BOXES: usize = 2000;
@@ -40,7 +43,7 @@ pub(super) async fn find(service: &Service, name: &str) -> Result<(Arc<Watched>,
     let (catalog, table) = hosting::table(&ctx, &icefold_sql::parse_name(name)?).await?;
     let attached = hosting::catalogs(&ctx).into_iter().find(|attached| attached.name == catalog);
     let attached = attached.ok_or_else(|| error!(NotFound, "there is no catalog {catalog}"))?;
-    Ok((service.board.table(&attached, table.name()), table))
+    Ok((service.registry.table(&attached, table.name()), table))
 }
 
 pub(super) fn column(table: &Table, name: &str) -> Result<ColumnPath> {
@@ -51,7 +54,7 @@ pub(super) fn column(table: &Table, name: &str) -> Result<ColumnPath> {
 pub(super) async fn table(State(service): Shared, uri: Uri) -> Result<Json<Value>> {
     let asked: Asked = read_parameters(&uri)?;
     let (watched, table) = find(&service, &asked.name).await?;
-    watched.check(&service, true).await;
+    watched.check(&service.shared(), true).await;
     // The summary has the error of a bad property, and the rest of the page helps to mend it.
     let suggestion = suggest(&service.history, &table, &watched.name).await.ok().flatten();
     let layout = Layout::of_table(&table).unwrap_or(Layout::Packed);

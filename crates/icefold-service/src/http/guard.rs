@@ -8,7 +8,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use icefold_table::bail;
+use icefold_base::bail;
 use subtle::ConstantTimeEq;
 
 use super::assets;

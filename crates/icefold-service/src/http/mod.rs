@@ -3,6 +3,8 @@
 mod assets;
 mod detail;
 mod guard;
+mod metrics;
+mod request;
 mod routes;
 mod sql;
 
@@ -15,7 +17,7 @@ pub(crate) use guard::Guard;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use icefold_table::ErrorKind;
+use icefold_base::ErrorKind;
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;

@@ -2,27 +2,22 @@
 
 use std::sync::Arc;
 
-use axum::body::Bytes;
-use axum::extract::rejection::BytesRejection;
-use axum::extract::{self, DefaultBodyLimit, State};
+use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use icefold_table::{bail, error};
+use icefold_base::{bail, error};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{assets, detail, sql};
+use super::request::{Body, Shared, read_body, read_parameters};
+use super::{assets, detail, metrics, sql};
+use crate::auto;
 use crate::failure::{Failure, Result};
-use crate::history::format_time;
+use crate::log::format_time;
 use crate::service::Service;
-use crate::session::{MAX_REQUEST_BYTES, too_large};
-use crate::{auto, metrics};
-
-pub(super) type Shared = State<Arc<Service>>;
-pub(super) type Body = Result<Bytes, BytesRejection>;
+use crate::session::MAX_REQUEST_BYTES;
 
 pub(super) fn all(service: Arc<Service>) -> Router {
     Router::new()
@@ -41,30 +36,18 @@ pub(super) fn all(service: Arc<Service>) -> Router {
         .with_state(service)
 }
 
-pub(super) fn read_body<T: DeserializeOwned>(body: Body) -> Result<T> {
-    let body = body.map_err(|cause| match cause.status() {
-        StatusCode::PAYLOAD_TOO_LARGE => too_large(),
-        _ => error!(Invalid, "{}", cause.body_text()).into(),
-    })?;
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
-    Ok(serde_json::from_slice(body).map_err(|cause| error!(Invalid, "the request's JSON is wrong: {cause}"))?)
-}
-
-pub(super) fn read_parameters<T: DeserializeOwned>(uri: &Uri) -> Result<T> {
-    Ok(extract::Query::try_from_uri(uri).map_err(|cause| error!(Invalid, "{}", cause.body_text()))?.0)
-}
-
 async fn file(uri: Uri) -> Result<Response> {
     let (kind, content) = assets::find(uri.path()).ok_or_else(|| error!(NotFound, "there is no such route"))?;
     Ok(([(header::CONTENT_TYPE, kind)], content).into_response())
 }
 
-async fn prometheus(State(service): Shared) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(&service))
+async fn prometheus(State(service): Shared) -> Result<impl IntoResponse> {
+    let text = metrics::render(&service).map_err(|cause| error!(Internal, "{cause}"))?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 
 async fn status(State(service): Shared) -> Json<Value> {
-    let (status, options) = (service.board.status(), &service.options);
+    let (status, options) = (service.registry.status(), &service.options);
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "read_only": options.is_read_only,
@@ -78,7 +61,7 @@ async fn status(State(service): Shared) -> Json<Value> {
 }
 
 async fn tables(State(service): Shared) -> Json<Value> {
-    Json(json!({"tables": service.board.summaries()}))
+    Json(json!({"tables": service.registry.summaries()}))
 }
 
 #[derive(Deserialize)]
@@ -103,7 +86,7 @@ async fn runs(State(service): Shared, uri: Uri) -> Result<Json<Value>> {
         None => None,
     };
     // In this order, so that a run that ends in between is not missed.
-    let mut runs = service.board.running();
+    let mut runs = service.registry.running();
     runs.retain(|run| name.as_ref().is_none_or(|name| *name == run.table_name));
     let mut ended = service.history.runs(name.as_deref(), listing.limit()).await?;
     ended.retain(|ended| runs.iter().all(|run| run.id != ended.id));
@@ -136,7 +119,7 @@ async fn optimize(State(service): Shared, body: Body) -> Result<(StatusCode, Jso
     let (watched, table) = detail::find(&service, &table).await?;
     let keys = keys.unwrap_or_default();
     keys.iter().try_for_each(|key| detail::column(&table, key).map(drop))?;
-    let run = auto::order(&service, watched, &table, auto::Order { keys, is_hilbert })?;
+    let run = auto::start_manual(&service, watched, &table, auto::ManualRun { keys, is_hilbert })?;
     Ok((StatusCode::ACCEPTED, Json(json!({"run": run}))))
 }
 

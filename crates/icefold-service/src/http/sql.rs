@@ -5,13 +5,13 @@ use arrow::datatypes::{DataType, Field};
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use icefold_table::bail;
-use icefold_table::text::show;
+use icefold_base::bail;
+use icefold_ingest::text::show;
 use serde::Deserialize;
 use serde_json::{Number, Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::routes::{Body, Shared, read_body};
+use super::request::{Body, Shared, read_body};
 use crate::failure::Result;
 use crate::session::Session;
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Int64Type};
-use icefold_table::bail;
+use icefold_base::bail;
+use pgwire::api::Type;
 use pgwire::messages::data::NoData;
 use pgwire::messages::extendedquery::PortalSuspended;
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
@@ -14,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Interrupt;
 use super::command::Command;
-use super::extended::Prepared;
+use super::parameters::Template;
 use super::rows::{Columns, Described, Rows};
 use super::transaction::Transaction;
 use super::wire::{IDLE_TIMEOUT, Wire, describe};
@@ -269,4 +270,12 @@ impl Portal {
             cursor.running.finish().await;
         }
     }
+}
+
+#[derive(Clone)]
+pub(super) struct Prepared {
+    pub(super) template: Template,
+    /// By parameter. `None` where the client leaves it to the server.
+    pub(super) types: Vec<Option<Type>>,
+    pub(super) described: Described,
 }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use icefold_base::{bail, error};
 use icefold_sql::{Dialect, Statement};
-use icefold_table::{bail, error};
 use pgwire::api::Type;
 use pgwire::messages::PgWireBackendMessage as Answer;
 use pgwire::messages::data::{NoData, ParameterDescription};
@@ -13,7 +13,7 @@ use pgwire::messages::extendedquery::{
 };
 
 use super::command::Command;
-use super::connection::{Connection, Portal};
+use super::connection::{Connection, Portal, Prepared};
 use super::parameters::{self, Template};
 use super::rows::{self, Columns, Described};
 use crate::failure::{Failure, Kind, Result};
@@ -21,14 +21,6 @@ use crate::session::{MAX_REQUEST_BYTES, too_large};
 
 /// Of prepared statements, and of portals.
 const MAX_OPEN: usize = 1000;
-
-#[derive(Clone)]
-pub(super) struct Prepared {
-    template: Template,
-    /// By parameter. `None` where the client leaves it to the server.
-    types: Vec<Option<Type>>,
-    described: Described,
-}
 
 fn check_room(open: usize) -> Result<()> {
     let message = format!("a connection may keep {MAX_OPEN} prepared statements and as many portals; close some");

@@ -7,8 +7,8 @@ use std::ops::Range;
 use arrow::datatypes::i256;
 use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
+use icefold_base::{Error, bail, error};
 use icefold_sql::{Dialect, quote_text};
-use icefold_table::{Error, bail, error};
 use pgwire::api::Type;
 
 use super::command::boolean;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use arrow::array::timezone::Tz;
+use icefold_base::{Result, bail, error};
 use icefold_sql::quote_text;
-use icefold_table::{Result, bail, error};
 
 use super::command::{DRIVER_SETTINGS, boolean, is_utf8};
 

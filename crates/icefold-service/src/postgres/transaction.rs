@@ -1,6 +1,6 @@
 //! Transaction blocks. Every statement commits by itself, so a block can stop what follows an error, and undo nothing.
 
-use icefold_table::bail;
+use icefold_base::bail;
 use pgwire::messages::response::TransactionStatus;
 
 use super::command::{Access, Command};
@@ -57,7 +57,7 @@ impl Transaction {
         if self.has_written && failure.kind != Kind::InFailedBlock {
             failure.message += "; the writes before this statement stay committed";
         }
-        self.has_written |= failure.kind == Kind::Engine(icefold_table::ErrorKind::CommitUnknown);
+        self.has_written |= failure.kind == Kind::Engine(icefold_base::ErrorKind::CommitUnknown);
         failure
     }
 

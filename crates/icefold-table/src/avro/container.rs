@@ -3,9 +3,9 @@
 use std::io::{Read, Write};
 
 use bytes::Bytes;
+use icefold_base::{Error, Result, bail, error};
 
 use super::{Decoder, Encoder, Schema};
-use crate::{Error, Result, bail, error};
 
 const MAGIC: &[u8] = b"Obj\x01";
 const BLOCK_BYTES: usize = 256 << 10;
@@ -14,7 +14,7 @@ const ZLIB_HEADER_BYTES: usize = 2;
 const MAX_BLOCK_BYTES: u64 = 1 << 30;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Codec {
+pub enum Codec {
     Null,
     Deflate,
     Snappy,

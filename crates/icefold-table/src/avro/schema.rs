@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use icefold_base::{Result, error};
 use serde_json::Value as Json;
-
-use crate::{Result, error};
 
 #[derive(Debug, Clone)]
 pub(crate) enum Schema {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use iceberg::TableUpdate;
 use iceberg::spec::{ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, Type};
+use icefold_base::{Result, bail, error, names};
 
-use super::name_mapping;
 use crate::layout::Layout;
-use crate::schema::ColumnPath;
-use crate::{Result, Table, bail, error, names};
+use crate::schema::{ColumnPath, children};
+use crate::{TableVersion, name_mapping};
 
 /// What is done to the column at some path.
 #[derive(Debug, Clone)]
@@ -42,7 +42,7 @@ pub enum Position {
 }
 
 /// The updates that make `changes`, in order, along with the properties that name the columns.
-pub fn change_columns(table: &Table, changes: &[(Vec<String>, ColumnChange)]) -> Result<Vec<TableUpdate>> {
+pub fn change_columns(table: &TableVersion, changes: &[(Vec<String>, ColumnChange)]) -> Result<Vec<TableUpdate>> {
     let current = table.schema();
     let (mut fields, mut identifiers) = (table.fields().to_vec(), BTreeSet::from_iter(current.identifier_field_ids()));
     // Setting the identifier fields replaces them.
@@ -97,7 +97,7 @@ pub fn change_columns(table: &Table, changes: &[(Vec<String>, ColumnChange)]) ->
 }
 
 /// Refuses to drop a column that the table is organised by.
-fn check_still_there(table: &Table, schema: &Schema, identifiers: &BTreeSet<i32>) -> Result<()> {
+fn check_still_there(table: &TableVersion, schema: &Schema, identifiers: &BTreeSet<i32>) -> Result<()> {
     let metadata = table.metadata();
     let keys = match Layout::of_table(table) {
         Ok(Layout::Curve(_, keys)) => keys.iter().map(|key| key.id).collect(),
@@ -116,15 +116,6 @@ fn check_still_there(table: &Table, schema: &Schema, identifiers: &BTreeSet<i32>
         }
     }
     Ok(())
-}
-
-pub(crate) fn children(kind: &Type) -> Vec<NestedFieldRef> {
-    match kind {
-        Type::Struct(inner) => inner.fields().to_vec(),
-        Type::List(list) => vec![list.element_field.clone()],
-        Type::Map(map) => vec![map.key_field.clone(), map.value_field.clone()],
-        _ => Vec::new(),
-    }
 }
 
 fn place_of(name: &str, siblings: &[NestedFieldRef]) -> Result<Option<usize>> {
@@ -173,7 +164,7 @@ fn edit_here(siblings: &mut Vec<NestedFieldRef>, is_struct: bool, name: &str, ch
         let mut others = siblings.iter().enumerate().filter(|field| Some(field.0) != own);
         match others.find(|field| field.1.name.to_lowercase() == name.to_lowercase()) {
             Some((_, taken)) => bail!(AlreadyExists, "there is a column {} already", taken.name),
-            None => Ok::<_, crate::Error>(()),
+            None => Ok::<_, icefold_base::Error>(()),
         }
     };
     let (field, position) = match change {

@@ -1,11 +1,9 @@
 //! Changes of a table's columns, partitioning and refs, each worked out as updates to one version of it.
 
 mod columns;
-pub(crate) mod name_mapping;
 mod partitioning;
 mod refs;
 
-pub(crate) use columns::children;
 pub use columns::{ColumnChange, Position, change_columns};
 pub use partitioning::{PartitionField, add_unpartitioned_spec, change_partitioning};
 pub use refs::{RefChange, WhenPresent, drop_ref, set_ref};

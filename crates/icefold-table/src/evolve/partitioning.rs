@@ -2,9 +2,10 @@
 
 use iceberg::TableUpdate;
 use iceberg::spec::{self, FormatVersion, Transform, UnboundPartitionSpec};
+use icefold_base::{Result, bail, error, names};
 use serde_json::json;
 
-use crate::{Result, Table, bail, error, names};
+use crate::TableVersion;
 
 /// A partition field, as a statement names it.
 #[derive(Debug, Clone)]
@@ -17,7 +18,7 @@ pub enum PartitionField {
 
 /// The updates that drop one field, add one, or both. A new one has a column's id, a transform and a name.
 pub fn change_partitioning(
-    table: &Table,
+    table: &TableVersion,
     dropped: Option<&PartitionField>,
     added: Option<(i32, Transform, &str)>,
 ) -> Result<Vec<TableUpdate>> {
@@ -69,7 +70,7 @@ pub fn change_partitioning(
 /// Gives the table a spec without fields, unless it has one. New files are not written by it.
 ///
 /// It is the only spec whose equality deletes reach every partition.
-pub fn add_unpartitioned_spec(table: &Table) -> Vec<TableUpdate> {
+pub fn add_unpartitioned_spec(table: &TableVersion) -> Vec<TableUpdate> {
     if table.specs().any(|spec| spec.is_unpartitioned()) {
         return Vec::new();
     }

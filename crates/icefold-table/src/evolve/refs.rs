@@ -2,8 +2,9 @@
 
 use iceberg::TableUpdate;
 use iceberg::spec::{MAIN_BRANCH, SnapshotReference, SnapshotRetention};
+use icefold_base::{Result, bail};
 
-use crate::{Result, Table, bail};
+use crate::TableVersion;
 
 /// A branch or tag to set. What is left out stays as the ref had it.
 #[derive(Debug, Clone)]
@@ -34,7 +35,7 @@ fn kind(is_branch: bool) -> &'static str {
 }
 
 /// The updates that set a ref.
-pub fn set_ref(table: &Table, change: &RefChange) -> Result<Vec<TableUpdate>> {
+pub fn set_ref(table: &TableVersion, change: &RefChange) -> Result<Vec<TableUpdate>> {
     let name = &change.name;
     let present = if change.may_create { table.refs().get(name) } else { Some(table.reference(name)?) };
     match (present, change.when_present) {
@@ -64,7 +65,7 @@ pub fn set_ref(table: &Table, change: &RefChange) -> Result<Vec<TableUpdate>> {
 }
 
 /// The updates that drop a ref. Its snapshots stay until they expire.
-pub fn drop_ref(table: &Table, name: &str, is_branch: bool, if_exists: bool) -> Result<Vec<TableUpdate>> {
+pub fn drop_ref(table: &TableVersion, name: &str, is_branch: bool, if_exists: bool) -> Result<Vec<TableUpdate>> {
     if name == MAIN_BRANCH {
         bail!(Invalid, "the main branch cannot be dropped");
     }

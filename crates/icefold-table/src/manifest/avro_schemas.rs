@@ -1,9 +1,9 @@
 //! The Avro schemas of manifests and manifest lists, for each format version.
 
 use iceberg::spec::{FormatVersion, PrimitiveType};
+use icefold_base::Result;
 use serde_json::{Value as Json, json};
 
-use crate::Result;
 use crate::partition::{Spec, SpecField};
 use crate::value::decimal_bytes;
 

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use iceberg::spec::{FormatVersion, PrimitiveType, Snapshot};
+use icefold_base::{Result, bail};
 
-use super::{Entry, Stats, Status, avro_schemas};
+use super::{Entry, Status, avro_schemas};
 use crate::avro::{Codec, Container, ContainerWriter, Decoder, Encoder, Schema};
 use crate::predicate::Summary;
-use crate::{Result, Table, Value, bail};
+use crate::{TableVersion, Value};
 
 /// A manifest, as a manifest list describes it.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -99,7 +100,7 @@ impl FieldSummary {
 
 impl ManifestFile {
     /// Whether it was written for a snapshot that is still being built.
-    pub(crate) fn is_uncommitted(&self) -> bool {
+    pub fn is_uncommitted(&self) -> bool {
         self.sequence_number == i64::MAX
     }
 
@@ -109,7 +110,7 @@ impl ManifestFile {
     }
 }
 
-impl Table {
+impl TableVersion {
     /// The manifests of a snapshot.
     pub async fn manifests(&self, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
         let path = snapshot.manifest_list();
@@ -128,14 +129,6 @@ impl Table {
             bail!(Corrupt, "the manifest list {path} is empty, though its snapshot has data files");
         }
         Ok(manifests)
-    }
-
-    /// Counts the manifest's entries if the list has no counts, or has ones by which a commit would drop the manifest.
-    pub(crate) async fn with_counts(&self, mut manifest: ManifestFile) -> Result<ManifestFile> {
-        if manifest.counts.is_none_or(|counts| counts.live_files() == 0) {
-            manifest.counts = Some(Counts::of(&self.entries(&manifest, &Stats::none()).await?));
-        }
-        Ok(manifest)
     }
 }
 
@@ -181,7 +174,7 @@ fn decode_summary(decoder: &mut Decoder<'_>, schema: &Schema) -> Option<FieldSum
 }
 
 /// The manifest list of `snapshot`. Beyond v1, every manifest must have its counts.
-pub(crate) fn encode_list(version: FormatVersion, snapshot: &Snapshot, manifests: &[ManifestFile]) -> Result<Bytes> {
+pub fn encode_list(version: FormatVersion, snapshot: &Snapshot, manifests: &[ManifestFile]) -> Result<Bytes> {
     let mut metadata = vec![
         ("snapshot-id", snapshot.snapshot_id().to_string()),
         ("parent-snapshot-id", snapshot.parent_snapshot_id().map_or("null".into(), |id| id.to_string())),

@@ -10,13 +10,13 @@ mod write;
 use std::sync::Arc;
 
 use iceberg::spec::PrimitiveType;
-pub(crate) use list::encode_list;
+use icefold_base::file_name::FileName;
+pub use list::encode_list;
 pub use list::{Counts, FieldSummary, ManifestFile};
 pub use read::Stats;
 use serde::{Deserialize, Serialize};
-pub(crate) use write::ManifestWriter;
+pub use write::ManifestWriter;
 
-use crate::file_name::FileName;
 use crate::partition::Partition;
 use crate::predicate::{Claims, Summary};
 use crate::schema::DELETED_FILE_PATH;
@@ -138,7 +138,7 @@ impl DataFile {
         self.columns.binary_search_by_key(&id, |column| column.id).ok().map(|at| &self.columns[at])
     }
 
-    /// What a column may hold, going by its statistics. [`crate::Table::summary`] checks them against the schema too.
+    /// What a column may hold, going by its statistics. [`crate::TableVersion::summary`] checks them against the schema too.
     pub fn summary(&self, id: i32, kind: &PrimitiveType) -> Summary {
         self.checked_summary(id, kind, false)
     }

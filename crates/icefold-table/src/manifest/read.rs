@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use futures::stream::{self, BoxStream, StreamExt};
 use iceberg::spec::{FormatVersion, PrimitiveType};
+use icefold_base::resources::in_order;
+use icefold_base::{Result, bail};
 
 use super::{ColumnStats, Content, Counts, DataFile, Entry, ManifestFile, Status};
 use crate::avro::{Container, Decoder, Schema};
 use crate::partition::{Partition, Spec};
-use crate::resources::in_order;
 use crate::value::signed_big_endian;
-use crate::{Result, Table, Value, bail};
+use crate::{TableVersion, Value};
 
 /// Which columns' statistics to keep. They are most of an entry's memory.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -42,7 +43,7 @@ impl Stats {
     }
 }
 
-impl Table {
+impl TableVersion {
     /// Every entry of a manifest, the removed ones too.
     pub async fn entries(&self, manifest: &ManifestFile, stats: &Stats) -> Result<Vec<Entry>> {
         if manifest.key_metadata.is_some() {
@@ -51,12 +52,20 @@ impl Table {
         let bytes = self.storage().read(&manifest.path).await?;
         // A v1 manifest stores no sequence numbers, so its entries must inherit zero even before it is committed.
         let committed_at = if self.version() == FormatVersion::V1 { 0 } else { manifest.sequence_number };
-        decode_all(&bytes, (manifest, committed_at), self.spec(manifest.spec_id)?, stats)
+        decode_all(&bytes, manifest, committed_at, self.spec(manifest.spec_id)?, stats)
             .map_err(|error| error.context(format_args!("cannot read the manifest {}", manifest.path)))
     }
 
+    /// Counts the manifest's entries if the list has no counts, or has ones by which a commit would drop the manifest.
+    pub async fn with_counts(&self, mut manifest: ManifestFile) -> Result<ManifestFile> {
+        if manifest.counts.is_none_or(|counts| counts.live_files() == 0) {
+            manifest.counts = Some(Counts::of(&self.entries(&manifest, &Stats::none()).await?));
+        }
+        Ok(manifest)
+    }
+
     /// Every entry of each of `manifests`, in order. The smaller they are, the more are read ahead.
-    pub(crate) fn entries_in_order(
+    pub fn entries_in_order(
         &self,
         manifests: Vec<ManifestFile>,
         stats: Stats,
@@ -78,7 +87,8 @@ impl Table {
 
 fn decode_all(
     bytes: &[u8],
-    (manifest, committed_at): (&ManifestFile, i64),
+    manifest: &ManifestFile,
+    committed_at: i64,
     spec: &Spec,
     stats: &Stats,
 ) -> Result<Vec<Entry>> {

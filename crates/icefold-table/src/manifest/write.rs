@@ -3,20 +3,21 @@
 use std::sync::Arc;
 
 use iceberg::spec::{FormatVersion, PrimitiveType};
+use icefold_base::{Result, bail, error};
+use icefold_storage::NewFiles;
 
 use super::{ColumnStats, Content, Counts, DataFile, Entry, FieldSummary, ManifestFile, Status, avro_schemas};
 use crate::avro::{Codec, ContainerWriter, Encoder};
 use crate::partition::Spec;
-use crate::storage::NewFiles;
 use crate::value::decimal_bytes;
-use crate::{Result, Table, Value, bail, error, uuid_order};
+use crate::{TableVersion, Value, uuid_order};
 
 /// Writes entries of one spec and one kind of content, into as many manifests as their size needs.
 ///
 /// Where a finished [`ManifestFile`] depends on the commit's sequence number, which changes with every attempt, it
 /// holds `i64::MAX`.
-pub(crate) struct ManifestWriter<'a> {
-    table: &'a Table,
+pub struct ManifestWriter<'a> {
+    table: &'a TableVersion,
     files: &'a NewFiles,
     spec: &'a Spec,
     holds_deletes: bool,
@@ -43,8 +44,9 @@ struct PartitionRange {
 }
 
 impl<'a> ManifestWriter<'a> {
-    pub(crate) fn new(
-        table: &'a Table,
+    /// A writer for the snapshot `snapshot_id`, which records its manifests in `files`.
+    pub fn new(
+        table: &'a TableVersion,
         files: &'a NewFiles,
         spec_id: i32,
         holds_deletes: bool,
@@ -57,22 +59,23 @@ impl<'a> ManifestWriter<'a> {
     }
 
     /// Makes one manifest, whatever its size.
-    pub(crate) fn unsplit(self) -> Self {
+    pub fn unsplit(self) -> Self {
         Self { target_bytes: usize::MAX, ..self }
     }
 
     /// Adds a new file. Without a sequence number it inherits the commit's.
-    pub(crate) async fn add(&mut self, file: &DataFile, sequence_number: Option<i64>) -> Result<()> {
+    pub async fn add(&mut self, file: &DataFile, sequence_number: Option<i64>) -> Result<()> {
         self.append(Status::Added, self.snapshot_id, [sequence_number, None], file).await
     }
 
     /// Carries over a file of an earlier snapshot, as kept or as removed.
-    pub(crate) async fn carry(&mut self, entry: &Entry, status: Status) -> Result<()> {
+    pub async fn carry(&mut self, entry: &Entry, status: Status) -> Result<()> {
         let snapshot_id = if status == Status::Deleted { self.snapshot_id } else { entry.snapshot_id };
         self.append(status, snapshot_id, [Some(entry.sequence_number), entry.file_sequence_number], &entry.file).await
     }
 
-    pub(crate) async fn finish(mut self) -> Result<Vec<ManifestFile>> {
+    /// Stores the last manifest, and gives all of them.
+    pub async fn finish(mut self) -> Result<Vec<ManifestFile>> {
         self.close().await?;
         Ok(self.finished)
     }
@@ -167,7 +170,8 @@ impl<'a> ManifestWriter<'a> {
 }
 
 impl crate::properties::Properties<'_> {
-    pub(crate) fn manifest_codec(&self) -> Result<Codec> {
+    /// How manifests are compressed.
+    pub fn manifest_codec(&self) -> Result<Codec> {
         let codecs = [
             ("gzip", Codec::Deflate),
             ("zstd", Codec::Zstandard),
@@ -281,5 +285,65 @@ fn encode_file(
     if v3 {
         encoder.optional(file.content_offset, Encoder::long);
         encoder.optional(file.content_size, Encoder::long);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use iceberg::spec::{NestedField, PrimitiveType, Schema, Transform, UnboundPartitionSpec};
+    use icefold_storage::Storage;
+
+    use super::*;
+    use crate::manifest::Stats;
+    use crate::partition::Partition;
+    use crate::{Definition, TableName};
+
+    #[tokio::test]
+    async fn entries_read_back_whole_and_only_new_ones_inherit() {
+        let folder = tempfile::tempdir().unwrap();
+        // This is no Avro name.
+        let field = Arc::new(NestedField::optional(1, "1st day", PrimitiveType::Long.into()));
+        let spec =
+            UnboundPartitionSpec::builder().add_partition_field(1, "1st day", Transform::Identity).unwrap().build();
+        let plain = Definition::new(
+            Schema::builder().with_fields([field]).build().unwrap(),
+            folder.path().display().to_string(),
+        );
+        let table =
+            TableVersion::define(&Storage::local(), &TableName::new("db", "t"), Definition { spec, ..plain }).unwrap();
+        let file = |name: &str, day: Option<i128>| {
+            let columns = vec![ColumnStats { id: 1, values: Some(3), nulls: Some(0), ..ColumnStats::default() }];
+            let partition = Partition { spec_id: 0, values: [day.map(Value::Int)].into() };
+            DataFile { record_count: 3, size: 900, columns, ..DataFile::new(name.into(), partition) }
+        };
+        let old = Entry {
+            status: Status::Existing,
+            snapshot_id: 4,
+            sequence_number: 2,
+            file_sequence_number: Some(3),
+            file: file("old", None),
+        };
+
+        let files = NewFiles::new(table.storage());
+        let mut writer = ManifestWriter::new(&table, &files, 0, false, 77).unwrap();
+        writer.add(&file("new", Some(5)), None).await.unwrap();
+        writer.carry(&old, Status::Existing).await.unwrap();
+        writer.carry(&old, Status::Deleted).await.unwrap();
+        let manifest = ManifestFile { sequence_number: 9, ..writer.finish().await.unwrap().remove(0) };
+        files.sync().await.unwrap();
+
+        let new = Entry {
+            status: Status::Added,
+            snapshot_id: 77,
+            sequence_number: 9,
+            file_sequence_number: Some(9),
+            file: file("new", Some(5)),
+        };
+        let removed = Entry { status: Status::Deleted, snapshot_id: 77, ..old.clone() };
+        assert_eq!(table.entries(&manifest, &Stats::All).await.unwrap(), [new, old, removed]);
+        let counts = manifest.counts.unwrap();
+        assert_eq!((counts.live_files(), counts.live_rows(), counts.deleted_files()), (2, 6, 1));
     }
 }

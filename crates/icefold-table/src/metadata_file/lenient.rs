@@ -1,11 +1,10 @@
 //! Makes metadata that Java and PyIceberg load fit iceberg-rust's stricter model, and says why the rest does not.
 
 use iceberg::spec::{PartitionSpec, Schema, SortOrder, Transform};
+use icefold_base::{Error, error};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
-
-use crate::{Error, error};
 
 /// The fields that a metadata file must have, each with the format version from which it must.
 const REQUIRED: [(&str, u64); 13] = [

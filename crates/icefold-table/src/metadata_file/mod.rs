@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 use iceberg::TableUpdate;
 use iceberg::spec::{MAIN_BRANCH, Schema, SchemaRef, SnapshotReference, SnapshotRetention, TableMetadata};
+use icefold_base::{Result, bail, error};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
 use self::lenient::{diagnose, hides_defaults, readable};
-use crate::{Result, bail, error};
 
 /// Arrays whose elements never change once written, each with the field that identifies an element.
 const IMMUTABLE_ELEMENTS: [(&str, &str); 4] = [
@@ -25,8 +25,9 @@ const IMMUTABLE_ELEMENTS: [(&str, &str); 4] = [
     ("sort-orders", "order-id"),
 ];
 
+/// A metadata file, both as iceberg-rust's model and as the JSON that was read.
 #[derive(Debug)]
-pub(crate) struct MetadataFile {
+pub struct MetadataFile {
     pub(crate) metadata: TableMetadata,
     pub(crate) refs: BTreeMap<String, SnapshotReference>,
     json: Json,
@@ -46,7 +47,7 @@ impl MetadataFile {
     }
 
     /// Any part of a metadata file, which may be zipped.
-    pub(crate) fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    pub fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T> {
         let mut unzipped = Vec::new();
         if bytes.starts_with(&[0x1F, 0x8B]) {
             let read = flate2::bufread::GzDecoder::new(bytes).read_to_end(&mut unzipped);
@@ -83,7 +84,7 @@ impl MetadataFile {
     }
 
     /// The file after `updates`, and the earlier metadata files that its log no longer names.
-    pub(crate) fn updated(&self, location: Option<&str>, updates: &[TableUpdate]) -> Result<(Self, Vec<String>)> {
+    pub fn updated(&self, location: Option<&str>, updates: &[TableUpdate]) -> Result<(Self, Vec<String>)> {
         let changes_spec =
             |update: &&TableUpdate| matches!(update, TableUpdate::AddSpec { .. } | TableUpdate::SetDefaultSpec { .. });
         if updates.iter().any(|update| changes_spec(&update)) {
@@ -176,7 +177,7 @@ impl MetadataFile {
     }
 
     /// Whether the two agree on everything that a change of metadata alone can change.
-    pub(crate) fn says_the_same_as(&self, other: &Self) -> bool {
+    pub fn says_the_same_as(&self, other: &Self) -> bool {
         let (own, theirs) = (&self.metadata, &other.metadata);
         let snapshots = |of: &TableMetadata| BTreeSet::from_iter(of.snapshots().map(|snapshot| snapshot.snapshot_id()));
         let ids = |of: &TableMetadata| -> [BTreeSet<i32>; 3] {

@@ -7,10 +7,11 @@ use arrow::array::*;
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{Field, FieldRef};
 use iceberg::spec::{PrimitiveType, Transform};
+use icefold_base::Result;
 
 use crate::partition::{Partition, SpecField};
 use crate::schema::primitive_to_arrow;
-use crate::{Result, Table, Value};
+use crate::{TableVersion, Value};
 
 pub(super) type Columns = Vec<(String, ArrayRef)>;
 
@@ -32,7 +33,7 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    pub(super) fn new(table: &Table, zone: &Arc<str>) -> Self {
+    pub(super) fn new(table: &TableVersion, zone: &Arc<str>) -> Self {
         let schema = table.metadata().current_schema();
         let mut fields: BTreeMap<i32, SpecField> = BTreeMap::new();
         for field in table.specs().flat_map(|spec| &spec.fields).filter(|f| schema.field_by_id(f.source_id).is_some()) {
@@ -69,7 +70,7 @@ impl Shape {
     }
 
     /// A partition's value for each field of any spec.
-    pub(super) fn widened(&self, table: &Table, partition: &Partition) -> Vec<Option<Value>> {
+    pub(super) fn widened(&self, table: &TableVersion, partition: &Partition) -> Vec<Option<Value>> {
         let own = table.spec(partition.spec_id).map_or(&[][..], |spec| &spec.fields);
         let value = |field: &SpecField| partition.values.get(own.iter().position(|own| own.id == field.id)?)?.clone();
         self.partition.iter().map(value).collect()

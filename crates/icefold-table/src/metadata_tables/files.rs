@@ -1,14 +1,16 @@
 //! `files` and `entries`.
 
+use icefold_base::Result;
+
 use super::arrays::*;
 use crate::manifest::{ColumnStats, Content, Entry};
-use crate::{Result, Table, Value};
+use crate::{TableVersion, Value};
 
-pub(super) fn files(shape: &Shape, table: &Table, entries: &[Entry]) -> Result<Columns> {
+pub(super) fn files(shape: &Shape, table: &TableVersion, entries: &[Entry]) -> Result<Columns> {
     Ok([stored(shape, table, entries)?, readable_metrics(shape, entries)?].concat())
 }
 
-pub(super) fn entries(shape: &Shape, table: &Table, entries: &[Entry]) -> Result<Columns> {
+pub(super) fn entries(shape: &Shape, table: &TableVersion, entries: &[Entry]) -> Result<Columns> {
     let own = columns![
         "status" => ints(entries.iter().map(|entry| entry.status as i32)),
         "snapshot_id" => longs(entries.iter().map(|entry| entry.snapshot_id)),
@@ -19,7 +21,7 @@ pub(super) fn entries(shape: &Shape, table: &Table, entries: &[Entry]) -> Result
     Ok([own, readable_metrics(shape, entries)?].concat())
 }
 
-fn stored(shape: &Shape, table: &Table, entries: &[Entry]) -> Result<Columns> {
+fn stored(shape: &Shape, table: &TableVersion, entries: &[Entry]) -> Result<Columns> {
     let files = || entries.iter().map(|entry| &entry.file);
     let stats = || files().flat_map(|file| &file.columns);
     let by_column = |has: &dyn Fn(&ColumnStats) -> bool, values| {

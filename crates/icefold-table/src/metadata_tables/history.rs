@@ -3,17 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use iceberg::spec::{SnapshotRef, SnapshotRetention};
+use icefold_base::Result;
 
 use super::arrays::*;
-use crate::{Result, Table};
+use crate::TableVersion;
 
-pub(super) fn oldest_first(table: &Table) -> Vec<&SnapshotRef> {
+pub(super) fn oldest_first(table: &TableVersion) -> Vec<&SnapshotRef> {
     let mut snapshots = Vec::from_iter(table.metadata().snapshots());
     snapshots.sort_by_cached_key(|&s| (s.sequence_number(), s.timestamp_ms(), s.snapshot_id()));
     snapshots
 }
 
-pub(super) fn snapshots(shape: &Shape, table: &Table) -> Result<Columns> {
+pub(super) fn snapshots(shape: &Shape, table: &TableVersion) -> Result<Columns> {
     let all = oldest_first(table);
     let summaries = Vec::from_iter(all.iter().map(|s| BTreeMap::from_iter(&s.summary().additional_properties)));
     let keys = texts(summaries.iter().flat_map(|summary| summary.keys().map(Some)));
@@ -28,7 +29,7 @@ pub(super) fn snapshots(shape: &Shape, table: &Table) -> Result<Columns> {
     ])
 }
 
-pub(super) fn history(shape: &Shape, table: &Table) -> Columns {
+pub(super) fn history(shape: &Shape, table: &TableVersion) -> Columns {
     let (metadata, log) = (table.metadata(), table.metadata().history());
     let ancestors = BTreeSet::from_iter(table.ancestors(metadata.current_snapshot()).map(|s| s.snapshot_id()));
     columns![
@@ -39,7 +40,7 @@ pub(super) fn history(shape: &Shape, table: &Table) -> Columns {
     ]
 }
 
-pub(super) fn refs(table: &Table) -> Columns {
+pub(super) fn refs(table: &TableVersion) -> Columns {
     let refs = || table.refs().values();
     let retention = || {
         refs().map(|reference| match reference.retention {
@@ -59,7 +60,7 @@ pub(super) fn refs(table: &Table) -> Columns {
     ]
 }
 
-pub(super) fn metadata_log(shape: &Shape, table: &Table) -> Columns {
+pub(super) fn metadata_log(shape: &Shape, table: &TableVersion) -> Columns {
     let earlier =
         table.metadata().metadata_log().iter().map(|entry| (entry.timestamp_ms, entry.metadata_file.as_str()));
     let log =

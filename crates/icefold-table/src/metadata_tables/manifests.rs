@@ -1,11 +1,13 @@
 //! `manifests` and `all_manifests`.
 
+use icefold_base::Result;
+
 use super::arrays::*;
 use crate::manifest::{FieldSummary, ManifestFile};
-use crate::{Result, Table, Value};
+use crate::{TableVersion, Value};
 
 /// Each manifest comes with a snapshot that lists it.
-pub(super) fn columns(table: &Table, listed: &[(i64, ManifestFile)], is_of_all: bool) -> Result<Columns> {
+pub(super) fn columns(table: &TableVersion, listed: &[(i64, ManifestFile)], is_of_all: bool) -> Result<Columns> {
     let manifests = || listed.iter().map(|(_, manifest)| manifest);
     let count = |of_deletes: bool, status: usize| {
         ints(

@@ -13,11 +13,12 @@ use arrow::datatypes::SchemaRef;
 use foldhash::HashSet;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use iceberg::spec::SnapshotRef;
+use icefold_base::Result;
+use icefold_base::resources::run_all;
 
+use crate::TableVersion;
 use crate::manifest::{Entry, ManifestFile, Stats, Status};
-use crate::resources::run_all;
 use crate::scan::MANIFESTS_AT_ONCE;
-use crate::{Result, Table};
 
 /// Which metadata table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -80,17 +81,17 @@ pub struct MetadataTable {
 
 impl MetadataTable {
     /// Its columns follow from `table` as it is now. Instants are shown in `zone`.
-    pub fn new(table: &Table, kind: Kind, zone: &Arc<str>) -> Self {
+    pub fn new(table: &TableVersion, kind: Kind, zone: &Arc<str>) -> Self {
         Self { kind, shape: Arc::new(arrays::Shape::new(table, zone)) }
     }
 
     /// Its columns.
-    pub fn schema(&self, table: &Table) -> Result<SchemaRef> {
+    pub fn schema(&self, table: &TableVersion) -> Result<SchemaRef> {
         Ok(self.in_one_batch(table, &[])?.schema())
     }
 
     /// The rows that need no more than `table` and `manifests`.
-    fn in_one_batch(&self, table: &Table, manifests: &[(i64, ManifestFile)]) -> Result<RecordBatch> {
+    fn in_one_batch(&self, table: &TableVersion, manifests: &[(i64, ManifestFile)]) -> Result<RecordBatch> {
         let shape = &self.shape;
         arrays::batch(match self.kind.rows {
             Rows::Files(_) => files::files(shape, table, &[])?,
@@ -107,7 +108,7 @@ impl MetadataTable {
     /// Its rows, of `snapshot` if it describes one. Without `metrics`, the columns of files' metrics are left null.
     pub async fn read(
         self,
-        table: Table,
+        table: TableVersion,
         snapshot: Option<SnapshotRef>,
         metrics: bool,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {

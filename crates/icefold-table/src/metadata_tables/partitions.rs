@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use icefold_base::Result;
+
 use super::arrays::*;
 use crate::manifest::{Content, Entry};
-use crate::{Result, Table, Value};
+use crate::{TableVersion, Value};
 
 #[derive(Default)]
 pub(super) struct Totals(BTreeMap<Vec<Option<Value>>, Total>);
@@ -21,7 +23,7 @@ struct Total {
 }
 
 impl Totals {
-    pub(super) fn add(&mut self, shape: &Shape, table: &Table, Entry { file, snapshot_id, .. }: &Entry) {
+    pub(super) fn add(&mut self, shape: &Shape, table: &TableVersion, Entry { file, snapshot_id, .. }: &Entry) {
         let total = self.0.entry(shape.widened(table, &file.partition)).or_default();
         total.spec_id = total.spec_id.max(file.partition.spec_id);
         total.rows[file.content as usize] += file.record_count as i64;

@@ -7,21 +7,22 @@ use crate::Value;
 
 /// What a manifest, a row group or a page index claims of one column that is not inside a list or map.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Claims {
-    pub(crate) rows: u64,
+#[allow(missing_docs, reason = "the fields are those of a manifest's metrics")]
+pub struct Claims {
+    pub rows: u64,
     /// Whether the schema forbids a null here, and in every struct above.
-    pub(crate) is_required: bool,
+    pub is_required: bool,
     /// Nulls and NaNs included, and so one for each row.
-    pub(crate) values: Option<i64>,
-    pub(crate) nulls: Option<i64>,
-    pub(crate) nans: Option<i64>,
-    pub(crate) lower: Option<Value>,
-    pub(crate) upper: Option<Value>,
+    pub values: Option<i64>,
+    pub nulls: Option<i64>,
+    pub nans: Option<i64>,
+    pub lower: Option<Value>,
+    pub upper: Option<Value>,
 }
 
 impl Claims {
     /// Whether some rows could make all of them true.
-    pub(crate) fn are_possible(&self) -> bool {
+    pub fn are_possible(&self) -> bool {
         let (Ok(rows), nulls, nans) = (i64::try_from(self.rows), self.nulls.unwrap_or(0), self.nans.unwrap_or(0))
         else {
             return false;
@@ -37,7 +38,7 @@ impl Claims {
     }
 
     /// What the rows may hold, or `None` if the claims cannot all be true.
-    pub(crate) fn summary(self, kind: &PrimitiveType) -> Option<Summary> {
+    pub fn summary(self, kind: &PrimitiveType) -> Option<Summary> {
         if !self.are_possible() || self.rows == 0 {
             return None;
         }

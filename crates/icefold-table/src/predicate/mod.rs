@@ -6,7 +6,7 @@ mod project;
 
 use std::collections::BTreeSet;
 
-pub(crate) use claims::Claims;
+pub use claims::Claims;
 use iceberg::spec::PrimitiveType;
 
 use crate::{Value, uuid_order};

@@ -6,21 +6,24 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use icefold_base::{Result, bail};
 
+use crate::TableVersion;
 use crate::manifest::{Content, DataFile, Entry};
 use crate::partition::Partition;
 use crate::schema::DELETED_FILE_PATH;
-use crate::{Result, Table, bail};
 
-pub(crate) struct DeleteIndex {
-    table: Table,
+/// Delete files, by the data files that they may reach.
+pub struct DeleteIndex {
+    table: TableVersion,
     by_target: HashMap<Arc<str>, Vec<Arc<Entry>>>,
     by_partition: HashMap<Partition, Vec<Arc<Entry>>>,
     global: Vec<Arc<Entry>>,
 }
 
 impl DeleteIndex {
-    pub(crate) fn new(table: &Table, deletes: impl IntoIterator<Item = Arc<Entry>>) -> Result<Self> {
+    /// Refuses deletes that contradict the specification.
+    pub fn new(table: &TableVersion, deletes: impl IntoIterator<Item = Arc<Entry>>) -> Result<Self> {
         let (by_target, by_partition) = Default::default();
         let mut index = Self { table: table.clone(), by_target, by_partition, global: Vec::new() };
         for delete in deletes {
@@ -49,13 +52,13 @@ impl DeleteIndex {
     }
 
     /// The columns that any equality delete compares.
-    pub(crate) fn equality_ids(&self) -> BTreeSet<i32> {
+    pub fn equality_ids(&self) -> BTreeSet<i32> {
         let deletes = self.by_partition.values().flatten().chain(&self.global);
         deletes.flat_map(|delete| delete.file.equality_ids.iter().copied()).collect()
     }
 
     /// The delete files that may remove rows from `data`.
-    pub(crate) fn of(&self, data: &Entry) -> Vec<Arc<Entry>> {
+    pub fn of(&self, data: &Entry) -> Vec<Arc<Entry>> {
         let scoped = [self.by_target.get(&data.file.path), self.by_partition.get(&data.file.partition)];
         let in_scope = scoped.into_iter().flatten().flatten().chain(&self.global);
         let mut deletes: Vec<_> =
@@ -69,13 +72,13 @@ impl DeleteIndex {
 }
 
 /// Whether a delete file applies to every partition of every spec.
-pub(crate) fn is_global(table: &Table, delete: &DataFile) -> bool {
+pub fn is_global(table: &TableVersion, delete: &DataFile) -> bool {
     delete.content == Content::EqualityDeletes
         && table.spec(delete.partition.spec_id).is_ok_and(|s| s.is_unpartitioned())
 }
 
 /// Whether `delete` may remove rows from `data`, which is within its scope.
-pub(crate) fn may_delete_from(table: &Table, delete: &Entry, data: &Entry) -> bool {
+pub fn may_delete_from(table: &TableVersion, delete: &Entry, data: &Entry) -> bool {
     if delete.file.content == Content::EqualityDeletes {
         let may_match = |&id: &i32| {
             let summaries = table.summary(&delete.file, id).zip(table.summary(&data.file, id));

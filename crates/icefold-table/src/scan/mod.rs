@@ -8,17 +8,19 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use delete_index::{DeleteIndex, is_global, may_delete_from};
+pub use delete_index::{DeleteIndex, is_global, may_delete_from};
 use iceberg::spec::{Snapshot, Transform};
+use icefold_base::resources::run_all;
+use icefold_base::{Result, bail};
+use icefold_storage::Storage;
+pub use row_counts::check_row_counts;
 
+use crate::TableVersion;
 use crate::manifest::{DataFile, Entry, ManifestFile, Stats};
 use crate::predicate::{Predicate, Summary, Test};
-use crate::resources::run_all;
-use crate::storage::Storage;
-use crate::{Result, Table, bail};
 
 /// How many manifests are fetched and decoded at once.
-pub(crate) const MANIFESTS_AT_ONCE: usize = 16;
+pub const MANIFESTS_AT_ONCE: usize = 16;
 
 /// A data file to read.
 #[derive(Debug, Clone, PartialEq)]
@@ -116,7 +118,12 @@ impl Split {
     }
 }
 
-impl Table {
+impl TableVersion {
+    /// What a primitive field may hold in `file`, going by those of its statistics that can be true.
+    pub fn summary(&self, file: &DataFile, id: i32) -> Option<Summary> {
+        Some(file.checked_summary(id, self.kind_of(id)?, self.is_never_null(id)))
+    }
+
     /// The data files of `snapshot` that may hold rows matching `predicate`, with statistics for `columns`.
     ///
     /// The predicate chooses whole files, and never leaves out a delete file that applies to a chosen one.
@@ -172,7 +179,7 @@ impl Table {
         };
         let mut tasks = run_all(data_manifests.into_iter().map(read_data).collect(), MANIFESTS_AT_ONCE).await?.concat();
         tasks.sort_by_key(|task| task.entry.sequence_number);
-        self.settle_doubtful_counts(&mut tasks).await?;
+        row_counts::settle_doubtful_counts(self, &mut tasks).await?;
         counts.planning_time = started.elapsed();
         Ok(ScanPlan { tasks, counts })
     }
@@ -180,14 +187,14 @@ impl Table {
 
 /// A predicate, with its projection onto each partition spec.
 pub struct Pruner {
-    table: Table,
+    table: TableVersion,
     on_rows: Predicate,
     on_partitions: HashMap<i32, Predicate>,
 }
 
 impl Pruner {
     /// Prepares `predicate` for the files of `table`.
-    pub fn new(table: &Table, predicate: &Predicate) -> Self {
+    pub fn new(table: &TableVersion, predicate: &Predicate) -> Self {
         let on_partitions = table.specs().map(|spec| (spec.id, predicate.project(spec))).collect();
         Self { table: table.clone(), on_rows: predicate.clone(), on_partitions }
     }

@@ -2,42 +2,42 @@
 
 use std::sync::Arc;
 
+use icefold_base::Result;
+use icefold_base::resources::run_all;
+
 use super::ScanTask;
+use crate::TableVersion;
+use crate::footer::OpenFile;
 use crate::manifest::{DataFile, Entry};
-use crate::read::OpenFile;
-use crate::resources::run_all;
-use crate::{Result, Table};
 
 const FOOTERS_AT_ONCE: usize = 16;
 
-impl Table {
-    /// Puts each file's own row count and size in place of a count that is in doubt.
-    ///
-    /// A file that cannot be opened stays in doubt, and is for whoever reads it to report.
-    pub(super) async fn settle_doubtful_counts(&self, tasks: &mut [Arc<ScanTask>]) -> Result<()> {
-        let doubtful = Vec::from_iter(tasks.iter_mut().filter(|task| task.file().is_count_in_doubt));
-        let measure = |task: &&mut Arc<ScanTask>| {
-            let (storage, entry) = (self.storage().clone(), task.entry.clone());
-            async move { Ok(OpenFile::open(&storage, &entry.file).await.ok().map(|own| (own.rows(), own.source.size()))) }
-        };
-        let measured = run_all(doubtful.iter().map(measure).collect(), FOOTERS_AT_ONCE).await?;
-        for (task, measured) in doubtful.into_iter().zip(measured) {
-            let Some((record_count, size)) = measured else { continue };
-            let file = DataFile { record_count, size, is_count_in_doubt: false, ..task.file().clone() };
-            Arc::make_mut(task).entry = Arc::new(Entry { file, ..Entry::clone(&task.entry) });
-        }
-        Ok(())
+/// Puts each file's own row count and size in place of a count that is in doubt.
+///
+/// A file that cannot be opened stays in doubt, and is for whoever reads it to report.
+pub(super) async fn settle_doubtful_counts(table: &TableVersion, tasks: &mut [Arc<ScanTask>]) -> Result<()> {
+    let doubtful = Vec::from_iter(tasks.iter_mut().filter(|task| task.file().is_count_in_doubt));
+    let measure = |task: &&mut Arc<ScanTask>| {
+        let (storage, entry) = (table.storage().clone(), task.entry.clone());
+        async move { Ok(OpenFile::open(&storage, &entry.file).await.ok().map(|own| (own.rows(), own.source.size()))) }
+    };
+    let measured = run_all(doubtful.iter().map(measure).collect(), FOOTERS_AT_ONCE).await?;
+    for (task, measured) in doubtful.into_iter().zip(measured) {
+        let Some((record_count, size)) = measured else { continue };
+        let file = DataFile { record_count, size, is_count_in_doubt: false, ..task.file().clone() };
+        Arc::make_mut(task).entry = Arc::new(Entry { file, ..Entry::clone(&task.entry) });
     }
+    Ok(())
+}
 
-    /// Fails unless each file has the rows that its task says. It is for files that leave the table unread.
-    pub async fn check_row_counts(&self, tasks: &[Arc<ScanTask>]) -> Result<()> {
-        let check = |task: &Arc<ScanTask>| {
-            let (storage, entry) = (self.storage().clone(), task.entry.clone());
-            async move {
-                let checked = OpenFile::open(&storage, &entry.file).await.and_then(|own| own.check_rows(&entry.file));
-                checked.map_err(|cause| cause.context(format_args!("cannot read {}", entry.file.path)))
-            }
-        };
-        run_all(tasks.iter().map(check).collect(), FOOTERS_AT_ONCE).await.map(drop)
-    }
+/// Fails unless each file has the rows that its task says. It is for files that leave the table unread.
+pub async fn check_row_counts(table: &TableVersion, tasks: &[Arc<ScanTask>]) -> Result<()> {
+    let check = |task: &Arc<ScanTask>| {
+        let (storage, entry) = (table.storage().clone(), task.entry.clone());
+        async move {
+            let checked = OpenFile::open(&storage, &entry.file).await.and_then(|own| own.check_rows(&entry.file));
+            checked.map_err(|cause| cause.context(format_args!("cannot read {}", entry.file.path)))
+        }
+    };
+    run_all(tasks.iter().map(check).collect(), FOOTERS_AT_ONCE).await.map(drop)
 }

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use iceberg::spec::{ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, StructType, Type};
-
-use crate::{Result, bail};
+use icefold_base::{Result, bail};
 
 /// The zone of instants unless the session sets another.
 pub const UTC: &str = "+00:00";

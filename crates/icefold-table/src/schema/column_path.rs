@@ -9,8 +9,7 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use arrow::row::{RowConverter, Rows, SortField};
 use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, StructType, Type};
-
-use crate::{Result, bail, error, names};
+use icefold_base::{Result, bail, error, names};
 
 /// A primitive column, or a primitive field reached through structs alone.
 #[derive(Debug, Clone, PartialEq)]
@@ -129,7 +128,7 @@ fn descend(column: &ArrayRef, places: impl Iterator<Item = usize>) -> Result<Arr
 }
 
 /// `array`, null also wherever `nulls` says so.
-pub(crate) fn with_nulls_of(array: &ArrayRef, nulls: Option<&NullBuffer>) -> Result<ArrayRef> {
+pub fn with_nulls_of(array: &ArrayRef, nulls: Option<&NullBuffer>) -> Result<ArrayRef> {
     let Some(nulls) = nulls.filter(|nulls| nulls.null_count() > 0) else { return Ok(array.clone()) };
     if array.nulls().is_some_and(|own| own.contains(nulls)) {
         return Ok(array.clone());
@@ -147,7 +146,7 @@ pub fn flatten(array: &ArrayRef) -> Result<ArrayRef> {
 }
 
 /// `array` with the sign of every NaN cleared. Arrow orders a negative NaN first, where Iceberg has only one, last.
-pub(crate) fn with_one_nan(array: ArrayRef) -> ArrayRef {
+pub fn with_one_nan(array: ArrayRef) -> ArrayRef {
     macro_rules! canonical {
         ($type:ty, $nan:expr) => {{
             let floats = array.as_primitive::<$type>();

@@ -2,20 +2,24 @@
 
 mod arrow_types;
 mod column_path;
-pub(crate) mod parquet_types;
-pub(crate) mod shape;
+pub mod parquet_types;
+pub mod shape;
 
 use std::sync::Arc;
 
 pub use arrow_types::{Form, Strings, UTC, iceberg_fields, primitive_to_arrow};
 pub use column_path::{ColumnPath, comparable_rows, flatten};
-pub(crate) use column_path::{with_nulls_of, with_one_nan};
-use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType};
+pub use column_path::{with_nulls_of, with_one_nan};
+use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Type};
 
-pub(crate) const ROW_ID: i32 = 2_147_483_540;
-pub(crate) const LAST_UPDATED_SEQUENCE_NUMBER: i32 = 2_147_483_539;
-pub(crate) const DELETED_FILE_PATH: i32 = 2_147_483_546;
-pub(crate) const DELETED_POSITION: i32 = 2_147_483_545;
+/// The field id of `_row_id`.
+pub const ROW_ID: i32 = 2_147_483_540;
+/// The field id of `_last_updated_sequence_number`.
+pub const LAST_UPDATED_SEQUENCE_NUMBER: i32 = 2_147_483_539;
+/// The field id of `file_path` in a position delete file.
+pub const DELETED_FILE_PATH: i32 = 2_147_483_546;
+/// The field id of `pos` there.
+pub const DELETED_POSITION: i32 = 2_147_483_545;
 
 /// The columns in which a rewritten v3 file keeps its rows' lineage.
 pub fn lineage_fields() -> [NestedFieldRef; 2] {
@@ -27,4 +31,14 @@ pub fn lineage_fields() -> [NestedFieldRef; 2] {
 pub fn position_delete_fields() -> [NestedFieldRef; 2] {
     [(DELETED_FILE_PATH, "file_path", PrimitiveType::String), (DELETED_POSITION, "pos", PrimitiveType::Long)]
         .map(|(id, name, kind)| Arc::new(NestedField::required(id, name, kind.into())))
+}
+
+/// The fields within a struct, list or map.
+pub fn children(kind: &Type) -> Vec<NestedFieldRef> {
+    match kind {
+        Type::Struct(inner) => inner.fields().to_vec(),
+        Type::List(list) => vec![list.element_field.clone()],
+        Type::Map(map) => vec![map.key_field.clone(), map.value_field.clone()],
+        _ => Vec::new(),
+    }
 }

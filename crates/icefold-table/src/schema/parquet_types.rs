@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Type};
+use icefold_base::{Result, bail};
 use parquet::basic::{LogicalType, Repetition, TimeUnit, Type as Physical};
 use parquet::schema::types::{Type as ParquetType, TypePtr};
 
 use crate::value::decimal_bytes;
-use crate::{Result, bail};
 
 /// The schema of a file with these columns.
-pub(crate) fn message(fields: &[NestedFieldRef]) -> Result<TypePtr> {
+pub fn message(fields: &[NestedFieldRef]) -> Result<TypePtr> {
     Ok(Arc::new(ParquetType::group_type_builder("table").with_fields(columns(fields)?).build()?))
 }
 

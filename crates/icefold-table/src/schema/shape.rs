@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use iceberg::spec::{ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, StructType, Type};
 
+/// A type as far as it has been seen, without field ids.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) enum Shape {
+#[allow(missing_docs, reason = "these are Iceberg's kinds of type")]
+pub enum Shape {
     /// Only nulls have been seen.
     #[default]
     Unknown,
@@ -19,11 +21,11 @@ pub(crate) enum Shape {
 pub(crate) type Widen = fn(&PrimitiveType, &PrimitiveType) -> Option<PrimitiveType>;
 
 /// A column's path, and two types that it has.
-pub(crate) struct Clash(pub(crate) Vec<String>, pub(crate) String, pub(crate) String);
+pub struct Clash(pub Vec<String>, pub String, pub String);
 
 impl Shape {
     /// Widens this to hold `other` too. Names match whatever their case, and keep their first spelling.
-    pub(crate) fn merge(&mut self, other: Self, widen: Widen) -> Result<(), Clash> {
+    pub fn merge(&mut self, other: Self, widen: Widen) -> Result<(), Clash> {
         match (self, other) {
             (_, Self::Unknown) => {}
             (own @ Self::Unknown, other) => *own = other,
@@ -64,7 +66,7 @@ impl Shape {
     }
 
     /// A struct's fields as optional columns, with ids counted on from `last_id`. What is unknown is a string.
-    pub(crate) fn into_fields(self, last_id: &mut i32) -> Vec<NestedFieldRef> {
+    pub fn into_fields(self, last_id: &mut i32) -> Vec<NestedFieldRef> {
         let Self::Struct(fields) = self else { return Vec::new() };
         fields.into_iter().map(|(name, shape)| shape.into_field(&name, false, last_id)).collect()
     }
@@ -85,6 +87,7 @@ impl Shape {
     }
 }
 
-pub(crate) fn same_name(a: &str, b: &str) -> bool {
+/// Whether two names differ at most in case.
+pub fn same_name(a: &str, b: &str) -> bool {
     a.eq_ignore_ascii_case(b) || (!a.is_ascii() && a.to_lowercase() == b.to_lowercase())
 }

@@ -6,9 +6,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use icefold_base::file_name::FileName;
+
 use super::clustering::Space;
 use super::{Group, Rules, bytes_of, pending_deletes, rows_of};
-use crate::file_name::FileName;
 use crate::layout::Layout;
 use crate::scan::ScanTask;
 

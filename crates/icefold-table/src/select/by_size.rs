@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use icefold_base::file_name::FileName;
+
 use super::{Rules, bytes_of, pending_deletes};
-use crate::file_name::FileName;
 use crate::scan::ScanTask;
 
 /// The groups to make of one partition's files. Files that change spec gain by that, whatever their number.

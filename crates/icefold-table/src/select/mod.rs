@@ -9,9 +9,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use clustering::{Clustering, KeyClustering};
+use icefold_base::file_name::FileName;
 use icefold_curve::Sizing;
 
-use crate::file_name::FileName;
 use crate::layout::Layout;
 use crate::manifest::{Content, Entry};
 use crate::partition::{Partition, Spec};
@@ -183,4 +183,59 @@ pub fn choose(tasks: &[Arc<ScanTask>], clustered_on: Option<&Layout>, output: &S
         JobOrder::FilesDescending => -(group.tasks.len() as i128),
     });
     groups
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::manifest::{DataFile, Status};
+
+    fn entry(file: DataFile) -> Arc<Entry> {
+        Arc::new(Entry { status: Status::Added, snapshot_id: 1, sequence_number: 1, file_sequence_number: None, file })
+    }
+
+    fn file(size: u64) -> DataFile {
+        DataFile { record_count: 100, size, ..DataFile::new("f".into(), Partition { spec_id: 0, values: [].into() }) }
+    }
+
+    /// The sizes in each group, for a target of 100, if each file has `deleted` of its 100 rows deleted.
+    fn groups(sizes: &[u64], deleted: u64, change: impl FnOnce(&mut Rules)) -> Vec<Vec<u64>> {
+        let referenced_data_file = Some("f".into());
+        let delete =
+            DataFile { content: Content::PositionDeletes, record_count: deleted, referenced_data_file, ..file(1) };
+        let deletes = Vec::from_iter((deleted > 0).then(|| entry(delete)));
+        let task = |&size: &u64| {
+            Arc::new(ScanTask { entry: entry(file(size)), deletes: deletes.clone(), manifest: "".into() })
+        };
+        let mut rules = Rules::for_target(100);
+        change(&mut rules);
+        let groups = choose(&Vec::from_iter(sizes.iter().map(task)), None, &Spec { id: 0, fields: [].into() }, &rules);
+        groups.iter().map(|group| group.tasks.iter().map(|task| task.file().size).collect()).collect()
+    }
+
+    #[test]
+    fn small_files_are_packed_once_there_are_enough() {
+        assert!(groups(&[10, 10, 10, 10, 100], 0, |_| {}).is_empty());
+        assert_eq!(groups(&[10, 10, 100, 10, 10, 10], 0, |_| {}), [[10; 5]]);
+        assert_eq!(groups(&[60, 60], 0, |_| {}), [[60, 60]]);
+    }
+
+    #[test]
+    fn one_file_is_rewritten_if_it_is_too_large_or_much_deleted() {
+        assert!(groups(&[180], 29, |_| {}).is_empty());
+        assert_eq!(groups(&[181], 0, |_| {}), [[181]]);
+        assert_eq!(groups(&[100], 30, |_| {}), [[100]]);
+    }
+
+    #[test]
+    fn groups_keep_to_their_caps_and_their_order() {
+        let sizes = [10, 20, 30, 40, 50];
+        let capped = |rules: &mut Rules| (rules.rewrite_all, rules.max_group_size) = (true, 60);
+        assert_eq!(groups(&sizes, 0, capped), [vec![10, 20, 30], vec![40], vec![50]]);
+        let ordered = |rules: &mut Rules| {
+            capped(rules);
+            (rules.job_order, rules.max_files_to_rewrite) = (JobOrder::FilesAscending, Some(4));
+        };
+        assert_eq!(groups(&sizes, 0, ordered), [vec![40], vec![10, 20, 30]]);
+    }
 }

@@ -88,6 +88,36 @@ async fn it_works_beside_the_provider_of_iceberg_datafusion() {
 }
 
 #[tokio::test]
+async fn a_hosts_provider_stays_when_its_catalog_is_attached() {
+    use iceberg::memory::{MEMORY_CATALOG_WAREHOUSE, MemoryCatalogBuilder};
+    use iceberg::{Catalog, CatalogBuilder, NamespaceIdent};
+    let folder = tempfile::tempdir().unwrap();
+    let warehouse = folder.path().display().to_string();
+    let theirs = MemoryCatalogBuilder::default()
+        .load("lake", [(MEMORY_CATALOG_WAREHOUSE.into(), "memory:///lake".into())].into());
+    let theirs = theirs.await.unwrap();
+    theirs.create_namespace(&NamespaceIdent::new("theirs".into()), Default::default()).await.unwrap();
+    let provider = iceberg_datafusion::IcebergCatalogProvider::try_new(Arc::new(theirs)).await.unwrap();
+    let ctx = SessionContext::new();
+    ctx.register_catalog("lake", Arc::new(provider));
+
+    let uri = format!("sqlite:///{warehouse}/catalog.db");
+    ctx.attach_catalog("lake", &[("uri".into(), uri), ("warehouse".into(), warehouse)].into()).unwrap();
+    for sql in
+        ["CREATE NAMESPACE lake.db", "CREATE TABLE lake.db.t AS SELECT * FROM range(5)", "OPTIMIZE lake.db.t FULL"]
+    {
+        ctx.icefold_sql(sql).await.unwrap().collect().await.unwrap();
+    }
+    assert_eq!(ctx.icefold_sql("SELECT * FROM lake.db.t").await.unwrap().count().await.unwrap(), 5);
+    assert_eq!(ctx.rewrite_data_files("lake.db.t").sort(["value"]).execute().await.unwrap().added_data_files_count, 1);
+    ctx.icefold_sql("CREATE OR REPLACE VIEW lake.theirs.v AS SELECT * FROM lake.db.t").await.unwrap();
+    assert_eq!(ctx.icefold_sql("SELECT * FROM lake.theirs.v").await.unwrap().count().await.unwrap(), 5);
+    let kept = ctx.catalog("lake").unwrap();
+    assert_eq!(kept.schema_names(), ["theirs"]);
+    assert!(kept.schema("theirs").unwrap().table_names().is_empty(), "a view is no table of the host's");
+}
+
+#[tokio::test]
 async fn planning_writes_nothing_and_options_can_forbid_writing() {
     let lake = Lake::filled(2, 1, 2).await;
     let frame = lake.ctx.icefold_sql("OPTIMIZE t FULL").await.unwrap();

@@ -9,20 +9,20 @@ use datafusion::error::Result;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::TryStreamExt;
 use iceberg::TableUpdate;
-use iceberg::spec::{FormatVersion, Operation, SnapshotReference, SnapshotRetention, Transform};
+use iceberg::spec::{FormatVersion, SnapshotReference, SnapshotRetention, Transform};
 use icefold::{Catalog, ErrorKind, IcefoldContext, RewriteResult, TableName};
+use icefold_base::resources::{Resources, Unlimited};
+use icefold_commit::{Change, Kind, Outcome, ReadSet, RowDelete, cleanup};
+use icefold_data::deletes;
+use icefold_data::read::{DeletedRows, Reader};
+use icefold_storage::Storage;
 use icefold_table::Table;
-use icefold_table::commit::{Change, Outcome};
-use icefold_table::deletes::DeletedRows;
 use icefold_table::evolve::{PartitionField, change_partitioning};
 use icefold_table::manifest::{Content, DataFile, Entry, Stats};
 use icefold_table::partition::Partition;
 use icefold_table::predicate::Predicate;
-use icefold_table::read::Reader;
-use icefold_table::resources::{Resources, Unlimited};
 use icefold_table::scan::{ScanTask, Split};
 use icefold_table::schema::{Form, Strings, lineage_fields};
-use icefold_table::storage::Storage;
 use object_store::{ObjectStore, ObjectStoreExt};
 
 use crate::faults::{Fate, FaultyCatalog, FaultyStore};
@@ -160,7 +160,7 @@ impl Lake {
 
     /// The files that no metadata leads to.
     pub async fn strays(&self) -> Vec<String> {
-        let reachable = self.table().await.reachable_files().await.unwrap();
+        let reachable = cleanup::reachable_files(&self.table().await).await.unwrap();
         self.stored().await.into_iter().filter(|path| !reachable.contains(path.as_str())).collect()
     }
 
@@ -193,7 +193,7 @@ impl Lake {
     }
 
     pub async fn update(&self, updates: Vec<TableUpdate>) {
-        self.table().await.update(|_| Ok(updates.clone())).await.unwrap();
+        icefold_commit::update(&self.table().await, |_| Ok(updates.clone())).await.unwrap();
     }
 
     pub async fn point(&self, branch: &str, snapshot_id: i64) {
@@ -245,19 +245,20 @@ impl Lake {
         format!("memory://lake/{name}")
     }
 
-    async fn commit(&self, change: Change) {
-        let outcome = self.table().await.commit(&change, &Default::default()).await.unwrap();
+    async fn commit(&self, kind: Kind) {
+        let outcome =
+            icefold_commit::commit(&self.table().await, &Change::new("main", kind), &Default::default()).await.unwrap();
         assert!(!matches!(outcome, Outcome::Outdated(_)));
     }
 
     /// An equality delete of these ids, in each of `partitions`.
     pub async fn delete_keys(&self, ids: &[Option<i64>], partitions: impl IntoIterator<Item = Partition>) {
-        let mut change = Change::new(Operation::Delete, "main");
+        let mut files = Vec::new();
         for partition in BTreeSet::from_iter(partitions) {
             let file = self.put_parquet(partition, vec![(1, Arc::new(Int64Array::from(ids.to_vec())))]).await;
-            change.added.push(DataFile { content: Content::EqualityDeletes, equality_ids: vec![1], ..file });
+            files.push(DataFile { content: Content::EqualityDeletes, equality_ids: vec![1], ..file });
         }
-        self.commit(change).await;
+        self.commit(Kind::Upsert { files, bookmark: None }).await;
     }
 
     /// An equality delete of these ids, in every partition that has files.
@@ -271,8 +272,10 @@ impl Lake {
 
     /// Deletes these ids by position: with deletion vectors on v3, and else with a file for each data file or partition.
     pub async fn delete_positions(&self, ids: &[i64], by_file: bool) {
-        let (table, tasks, mut change) =
-            (self.table().await, self.tasks().await, Change::new(Operation::Delete, "main"));
+        let (table, tasks) = (self.table().await, self.tasks().await);
+        let Some(start) = table.head("main").unwrap().cloned() else { return };
+        let read_set = ReadSet { start, version: table.version(), targets: Vec::new(), no_new_rows: None };
+        let mut change = RowDelete { read_set, delete_files: Vec::new(), superseded: Vec::new(), rewrites: Vec::new() };
         let reader = Arc::new(Reader::new(&table, table.fields()[..1].to_vec(), Form::new(Strings::Offsets)).unwrap());
         let (deleted, mut files) =
             (deleted_rows(&table, &tasks).await, std::collections::BTreeMap::<_, Vec<(Arc<str>, i64)>>::new());
@@ -297,7 +300,7 @@ impl Lake {
                 let stored = self.put(file.partition.clone(), rows.len() as usize, blob).await;
                 let (content_offset, content_size, referenced_data_file) =
                     (Some(0), Some(stored.size as i64), Some(file.path.clone()));
-                change.added.push(DataFile {
+                change.delete_files.push(DataFile {
                     format: "PUFFIN".into(),
                     content_offset,
                     content_size,
@@ -305,7 +308,7 @@ impl Lake {
                     ..stored
                 });
                 change
-                    .removed
+                    .superseded
                     .extend(task.deletes.iter().filter(|old| old.file.is_deletion_vector()).map(|old| old.file.id()));
             }
         }
@@ -317,14 +320,14 @@ impl Lake {
                 (2_147_483_546, paths),
                 (2_147_483_545, Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.1)))),
             ];
-            change.added.push(DataFile { referenced_data_file, ..self.put_parquet(partition, columns).await });
+            change.delete_files.push(DataFile { referenced_data_file, ..self.put_parquet(partition, columns).await });
         }
-        self.commit(change).await;
+        self.commit(Kind::Delete(change)).await;
     }
 }
 
 async fn deleted_rows(table: &Table, tasks: &[Arc<ScanTask>]) -> DeletedRows {
-    DeletedRows::find(
+    deletes::find(
         table,
         tasks,
         &Predicate::ALWAYS,

@@ -37,7 +37,8 @@ async fn spilled_rows_are_clustered_and_sorted_all_the_same() {
         )
         .unwrap()
         .to_string();
-        assert!(plan.contains("bytes_spilled=") && !plan.contains("bytes_spilled=0"), "{plan}");
+        let repartition = plan.lines().find(|line| line.contains("RangeRepartitionExec")).unwrap();
+        assert!(repartition.contains("bytes_spilled=") && !repartition.contains("bytes_spilled=0"), "{plan}");
         assert_eq!(lake.numbers(CHECKSUM).await, before);
     }
     lake.sql("SET datafusion.execution.target_partitions = 1").await;

@@ -1,0 +1,16 @@
+//! What all of Icefold's crates share: errors, settings, names, sizes, and the memory and threads of a statement.
+//!
+//! This crate is a part of [Icefold](https://docs.rs/icefold). Only what that crate re-exports is a stable API.
+
+mod error;
+pub mod text;
+
+pub mod config;
+pub mod file_name;
+pub mod metrics;
+pub mod names;
+pub mod resources;
+pub mod settings;
+pub mod size;
+
+pub use error::{Error, ErrorKind, Result};

@@ -1,0 +1,113 @@
+//! Deletes files that a table no longer needs.
+//!
+//! Each clean-up first collects candidates, and then strikes out whatever any table is seen to reach. All reading is
+//! done before the first deletion, so an error leaves every file in place.
+
+mod candidates;
+mod expire;
+mod neighbours;
+mod orphans;
+mod reach;
+mod retention;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub use expire::{ExpireResult, expire_snapshots, snapshots_past_retention};
+use icefold_base::settings::Work;
+use icefold_base::{Result, bail};
+use icefold_table::Table;
+pub use orphans::{OrphanOptions, PrefixMismatch, remove_orphan_files};
+pub use retention::ExpireOptions;
+
+use self::candidates::Candidates;
+use self::reach::Walk;
+
+const DELETES_IMPORTED: &str = "icefold.delete-imported-files";
+const CATALOG_FORBIDS: &str = "the catalog or table sets s3.delete-enabled to false";
+const HOUR_MS: i64 = 3_600_000;
+const DAY_MS: i64 = 24 * HOUR_MS;
+
+/// Refuses a table whose files may belong to others.
+fn check_gc_enabled(table: &Table) -> Result<()> {
+    if !table.properties().flag("gc.enabled", true)? {
+        bail!(
+            Invalid,
+            "table {} has gc.enabled set to false, so its files may belong to others, and none is deleted",
+            table.name()
+        );
+    }
+    Ok(())
+}
+
+/// Refuses properties that would stop every clean-up.
+pub fn check_retention(table: &Table) -> Result<()> {
+    table.properties().flag("gc.enabled", true)?;
+    table.properties().flag(DELETES_IMPORTED, false)?;
+    retention::decide(table, &ExpireOptions::default(), 0).map(drop)
+}
+
+/// The live files, manifests and manifest lists of all snapshots, and the statistics and metadata files.
+pub async fn reachable_files(table: &Table) -> Result<BTreeSet<Arc<str>>> {
+    let mut files = BTreeSet::new();
+    Walk::default().everything(table, |location| files.extend([location.into()])).await?;
+    Ok(files)
+}
+
+/// Whether the catalog lets its clients delete the table's files. It is an error if it asks for that to be done
+/// in a way that is not supported.
+pub fn may_delete_files(table: &Table) -> Result<bool> {
+    table.storage().check(table.metadata().location(), Work::Delete)?;
+    let allows = table.properties().flag("s3.delete-enabled", true)?;
+    table.folders().iter().try_fold(allows, |so_far, folder| Ok(so_far && table.storage().may_delete(folder)?))
+}
+
+/// Takes out of `files` those that are not this table's to delete, and returns notes that say so.
+pub(super) async fn spare_files_of_others<T: Send>(table: &Table, files: &mut Candidates<T>) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    let deletes_imported = table.properties().flag(DELETES_IMPORTED, false)?;
+    if !deletes_imported {
+        let outside = files.spare_outside(&table.folders());
+        notes.extend(outside.iter().min().map(|first| {
+            format!(
+                "{} files stay, such as {first}, since they lie outside the table's folders and may be another's; \
+                 with the table property {DELETES_IMPORTED} they would be deleted",
+                outside.len()
+            )
+        }));
+    }
+    for other in neighbours::sharers(table, deletes_imported || neighbours::borrows(table)).await? {
+        if files.files.is_empty() {
+            break;
+        }
+        let (before, is_twin) = (files.files.len(), other.metadata().uuid() == table.metadata().uuid());
+        let mut walk = if is_twin { Walk::default() } else { Walk::allowing_missing() };
+        let walked = walk.everything(&other, |location| files.spare(location)).await;
+        walked.map_err(|cause| neighbours::doubt(&other.name().to_string(), cause))?;
+        let spared = before - files.files.len();
+        notes.extend((spared > 0).then(|| format!("{spared} files stay, since table {} has them", other.name())));
+    }
+    Ok(notes)
+}
+
+/// Drops the table, and deletes the files that are its alone. Returns notes on those that stay.
+pub async fn purge(table: &Table) -> Result<Vec<String>> {
+    check_gc_enabled(table)?;
+    let (mut files, may_delete) = (Candidates::default(), may_delete_files(table)?);
+    Walk::default().everything(table, |location| files.insert(location.into(), ())).await?;
+    let notes = spare_files_of_others(table, &mut files).await?;
+    if !may_delete {
+        let refusal = format!("table {} was not dropped, since {CATALOG_FORBIDS}", table.name());
+        if let Some(note) = notes.first() {
+            bail!(Denied, "{refusal}, and its own purge would not know that {note}; drop it without PURGE");
+        }
+        table.catalog().purge_table(table.name()).await.map_err(|cause| cause.context(refusal))?;
+        return Ok(vec![format!("the catalog was asked to delete the files, since {CATALOG_FORBIDS}")]);
+    }
+    // The files go only once no catalog entry leads to them.
+    if table.catalog().drop_table(table.name()).await? {
+        let deleted = table.storage().delete_with_checksums(files.locations(), None).await;
+        deleted.map_err(|cause| cause.context("the table was dropped, but some of its files remain"))?;
+    }
+    Ok(notes)
+}

@@ -1,0 +1,14 @@
+//! The rows of an Iceberg table: Parquet in and out, deletes, and the changes between snapshots.
+//!
+//! A [`read::Reader`] gives batches, without the rows that [`deletes::find`] names. A [`write::Packer`] or
+//! [`write::Clusterer`] makes files of them. Nothing is committed here.
+//!
+//! This crate is a part of [Icefold](https://docs.rs/icefold). Only what that crate re-exports is a stable API.
+
+pub mod changelog;
+mod columnar;
+pub mod deletes;
+pub mod metrics;
+mod page_header;
+pub mod read;
+pub mod write;

@@ -1,0 +1,164 @@
+//! Reads one row group, batch by batch.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::*;
+use arrow::datatypes::{DataType, UInt32Type};
+use icefold_base::{Result, bail, error};
+use icefold_storage::Ranges;
+use icefold_table::footer::OpenFile;
+use icefold_table::schema::{Strings, with_one_nan};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::reader::ChunkReader;
+
+use super::coded::CodedColumn;
+use super::conform::Recipe;
+use super::file_plan::FilePlan;
+use super::prune::Selected;
+use super::{Positions, plain, sieve};
+use crate::page_header::check_headers;
+
+impl FilePlan {
+    /// What the wanted columns of a row group take in the file.
+    pub(super) fn bytes_of(&self, row_group: usize) -> usize {
+        let chunks = self.file.metadata.row_group(row_group).columns().iter().zip(&self.wanted);
+        chunks
+            .filter(|pair| pair.1.is_some())
+            .map(|pair| pair.0.compressed_size() as usize)
+            .fold(0, usize::saturating_add)
+    }
+}
+
+pub(super) struct RowGroupReader {
+    /// By wanted column, where the file's own codes can be kept.
+    coded: Vec<Option<CodedColumn>>,
+    /// For the other columns, with the leaves that it reads.
+    arrow: Option<ParquetRecordBatchReader>,
+    arrow_leaves: Vec<Option<DataType>>,
+    batch_rows: usize,
+    remaining: VecDeque<Range<u32>>,
+}
+
+impl RowGroupReader {
+    pub(super) async fn open(plan: &FilePlan, mut selected: Selected) -> Result<Self> {
+        let (reader, group) = (&plan.reader, plan.file.metadata.row_group(selected.row_group));
+        let rows = group.num_rows() as usize;
+        let chunks = || group.columns().iter().zip(&plan.wanted).filter(|pair| pair.1.is_some()).map(|pair| pair.0);
+        let data = plan.file.source.fetch(&chunks().map(OpenFile::bytes_of).collect::<Vec<_>>()).await?;
+        for chunk in chunks() {
+            check_headers(chunk, |start| Ok(data.get_read(OpenFile::bytes_of(chunk).start + start)?))?;
+        }
+        selected.rows = sieve::rows(plan, &data, &selected)?.or(selected.rows);
+
+        let keeps_codes = reader.form.strings == Strings::Coded && selected.rows.is_none();
+        let (mut coded, mut arrow_leaves) = (Vec::new(), vec![None; plan.wanted.len()]);
+        for part in &plan.columns {
+            let source = part.source.map(|place| &plan.stored[place]);
+            coded.push(match (&part.recipe, source) {
+                (Recipe::Leaf(leaf, data_type), Some(source)) if keeps_codes && *data_type != DataType::Boolean => {
+                    CodedColumn::open(&data, group.column(*leaf), rows, source.arrow.data_type(), data_type)?
+                }
+                _ => None,
+            });
+            if let (Some(source), Some(None)) = (source, coded.last()) {
+                part.recipe.mark_leaves(source, &mut arrow_leaves);
+            }
+        }
+
+        let mut bytes = 4 * rows * plan.columns.len();
+        for (leaf, chunk) in group.columns().iter().enumerate().filter(|(leaf, _)| plan.wanted[*leaf].is_some()) {
+            bytes = bytes.saturating_add(match &arrow_leaves[leaf] {
+                Some(DataType::Utf8 | DataType::Binary) => expanded_bytes(&data, chunk, rows)?,
+                Some(_) => (chunk.uncompressed_size() as usize).max(8 * chunk.num_values() as usize),
+                None => chunk.uncompressed_size() as usize,
+            });
+        }
+        let fitting = (reader.batch_bytes as f64 / bytes.max(1) as f64 * rows as f64) as usize;
+        let batch_rows = rows.div_ceil(rows.div_ceil(fitting.clamp(1, reader.batch_rows)).max(1));
+
+        let in_group = selected.rows.clone().unwrap_or_else(|| std::iter::once(0..rows).collect());
+        let mut arrow = None;
+        if arrow_leaves.iter().any(Option::is_some) {
+            let mut builder = plan.arrow_reader(data, &arrow_leaves)?.with_row_groups(vec![selected.row_group]);
+            if let Some(ranges) = selected.rows {
+                builder = builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges.into_iter(), rows));
+            }
+            arrow = Some(builder.with_batch_size(batch_rows).build()?);
+        }
+        let in_file =
+            |range: Range<usize>| selected.first_row + range.start as u32..selected.first_row + range.end as u32;
+        Ok(Self { coded, arrow, arrow_leaves, batch_rows, remaining: in_group.into_iter().map(in_file).collect() })
+    }
+
+    pub(super) fn next(&mut self, plan: &FilePlan) -> Result<Option<(RecordBatch, Positions)>> {
+        if self.remaining.is_empty() {
+            return Ok(None);
+        }
+        let ended = || error!(Corrupt, "a row group has fewer rows than the footer says");
+        let read = self.arrow.as_mut().map(|arrow| arrow.next().ok_or_else(ended)).transpose()?.transpose()?;
+        let positions = self.take_positions(read.as_ref().map_or(self.batch_rows, RecordBatch::num_rows));
+        let rows = positions.iter().map(|range| range.len()).sum();
+        let read = match &read {
+            Some(batch) if batch.num_rows() != rows => bail!(Corrupt, "a row group has more rows than the footer says"),
+            Some(batch) => batch.columns(),
+            None => &[],
+        };
+
+        let mut columns = Vec::new();
+        for ((part, coded), (field, arrow)) in
+            plan.columns.iter().zip(&mut self.coded).zip(plan.reader.fields.iter().zip(plan.reader.schema.fields()))
+        {
+            let is_dictionary = matches!(arrow.data_type(), DataType::Dictionary(..));
+            let column = match (coded, &part.recipe) {
+                (Some(coded), _) => coded.read(rows)?,
+                (_, Recipe::Constant(value)) if is_dictionary => dictionary(vec![0; rows], value.clone())?,
+                _ => part.make(&plan.stored, read, &self.arrow_leaves, rows)?,
+            };
+            let column = plan.with_lineage(field.id, column, &positions)?;
+            columns.push(match plan.reader.form.strings {
+                _ if is_dictionary && column.as_any_dictionary_opt().is_none() => {
+                    dictionary((0..rows as u32).collect(), column)?
+                }
+                Strings::Views => with_one_nan(column),
+                _ => column,
+            });
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(Some((RecordBatch::try_new_with_options(plan.reader.schema.clone(), columns, &options)?, positions)))
+    }
+
+    fn take_positions(&mut self, mut rows: usize) -> Positions {
+        let mut taken = Vec::new();
+        while rows > 0
+            && let Some(range) = self.remaining.pop_front()
+        {
+            let end = range.start + rows.min(range.len()) as u32;
+            taken.push(range.start..end);
+            rows -= (end - range.start) as usize;
+            if end < range.end {
+                self.remaining.push_front(end..range.end);
+            }
+        }
+        taken
+    }
+}
+
+fn dictionary(codes: Vec<u32>, values: ArrayRef) -> Result<ArrayRef> {
+    Ok(Arc::new(DictionaryArray::<UInt32Type>::try_new(codes.into(), values)?))
+}
+
+/// The size of a string column once every code is replaced by its value, which the chunk's own size says little about.
+fn expanded_bytes(data: &Ranges, chunk: &ColumnChunkMetaData, rows: usize) -> Result<usize> {
+    let (values, stored) = (chunk.num_values() as usize, chunk.uncompressed_size() as usize);
+    let text = match chunk.unencoded_byte_array_data_bytes() {
+        Some(bytes) => bytes as usize,
+        None if stored.saturating_mul(values) < 1 << 20 => stored,
+        None => {
+            plain::dictionary_page(data, chunk, rows)?.map_or(0, |(page, entries)| page.len() / entries.max(1) * values)
+        }
+    };
+    Ok(text.max(stored).saturating_add(4 * values))
+}

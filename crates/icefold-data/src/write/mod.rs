@@ -1,0 +1,119 @@
+//! Writes data files.
+//!
+//! A [`Packer`] fills files with rows as they come, and a [`Clusterer`] arranges them by keys. Both size files by
+//! the bytes really encoded, and share one [`Writer`].
+
+mod bounds;
+mod checksums;
+mod cluster;
+mod copy;
+mod encoded_chunk;
+mod estimate;
+mod file;
+mod flat_chunk;
+mod format;
+mod in_memory;
+pub mod kernels;
+mod location;
+mod pack;
+mod pages;
+mod partition_writer;
+mod position_deletes;
+mod rle;
+mod row_group;
+mod sample;
+mod shuffle;
+mod spilled;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use arrow::array::ArrayRef;
+pub use bounds::{Bounds, Measured};
+pub use cluster::{Bucketed, Clusterer, Keying, Sorted};
+pub use copy::Copyable;
+pub use estimate::size_ratio;
+pub use format::FileFormat;
+use icefold_base::file_name::FileName;
+use icefold_base::resources::{Budget, Resources};
+use icefold_base::{Result, bail};
+use icefold_curve::Sizing;
+use icefold_storage::NewFiles;
+use icefold_table::partition::{Partition, Partitioner, RowsByPartition};
+pub use pack::Packer;
+pub use position_deletes::{DeleteWriter, FileRows};
+pub use sample::Sample;
+
+use crate::columnar::{Chunk, Column, Spools};
+use crate::metrics::{StageMetrics, WriteMetrics};
+
+/// Everything about the files that one piece of work writes, apart from their rows.
+#[derive(Debug)]
+pub struct Writer {
+    /// Their columns and encoding.
+    pub format: Arc<FileFormat>,
+    /// Which partition each row goes to.
+    pub placement: Placement,
+    /// Their name, which includes their target size.
+    pub name: FileName,
+    /// How far from that size they may be.
+    pub sizing: Sizing,
+    /// A first guess at the encoded bytes of a row.
+    pub bytes_per_row: Option<f64>,
+    /// Where they are recorded, to be synced or discarded.
+    pub files: NewFiles,
+    /// The memory for this work.
+    pub budget: Arc<Budget>,
+    /// The statement's threads and temporary folder.
+    pub resources: Resources,
+    /// What is counted.
+    pub metrics: Arc<WriteMetrics>,
+    /// How many have been begun.
+    pub count: AtomicU32,
+}
+
+/// Which partition each row goes to.
+#[derive(Debug)]
+pub enum Placement {
+    /// All rows are known to be in this one.
+    Fixed(Partition),
+    /// Each row's is worked out.
+    ByRow(Partitioner),
+}
+
+impl Writer {
+    /// The bytes of pages that make a file of the target size. Even one row takes about a footer's worth in page
+    /// headers, so a target near that is exceeded rather than met with a file for each row.
+    fn capacity(&self) -> f64 {
+        let overhead = self.format.overhead as f64;
+        (self.name.target as f64 - overhead).max(2.0 * overhead)
+    }
+
+    /// How many rows make a row group.
+    fn row_group_rows(&self, bytes_per_row: f64) -> usize {
+        ((self.format.row_group_bytes as f64 / bytes_per_row) as usize).clamp(1, self.format.row_group_rows)
+    }
+
+    /// Spools whose spills count as those of `stage`.
+    fn spools<K: Ord + Send>(&self, stage: &Arc<StageMetrics>) -> Spools<K> {
+        Spools::new(&self.budget, self.resources.temp_dir.clone(), stage)
+    }
+
+    /// A batch as a chunk, and its rows by partition. Any columns after the table's own stay as they are.
+    fn take_in(&self, columns: &[ArrayRef]) -> Result<(Chunk, RowsByPartition)> {
+        let rows = columns.first().map_or(0, |column| column.len());
+        if columns.len() < self.format.columns.len() || u32::try_from(rows).is_err() {
+            bail!(Internal, "a batch of {} columns and {rows} rows does not fit the table", columns.len());
+        }
+        let physical = |place: usize| self.format.columns.get(place).and_then(|column| column.physical);
+        let converted = columns.iter().enumerate().map(|(place, column)| Column::new(column, physical(place)));
+        let parts = match &self.placement {
+            Placement::Fixed(partition) => vec![(partition.clone(), (0..rows as u32).collect())],
+            Placement::ByRow(partitioner) => partitioner.split(columns, rows)?,
+        };
+        Ok((Chunk { columns: converted.collect::<Result<_>>()?, rows }, parts))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,266 @@
+//! What a table is due for, and why. Everything here is a pure function of metadata and the time.
+//!
+//! The rules judge only the files that OPTIMIZE would choose, so nothing stays due once it has been done.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use chrono::{DateTime, TimeDelta, Utc};
+use icefold::options;
+use icefold_base::Result;
+use icefold_base::size::format_size;
+use icefold_commit::cleanup;
+use icefold_table::Table;
+use icefold_table::layout::Layout;
+use icefold_table::manifest::ManifestFile;
+use icefold_table::partition::Partition;
+use icefold_table::scan::{ScanPlan, ScanTask};
+use icefold_table::select::{self, Clustering, Group, Rules};
+use serde::Serialize;
+
+use super::policy::Policy;
+
+/// What it costs a query to open a file, in bytes that it could have read instead: Iceberg's own figure.
+const OPEN_COST: f64 = (4 << 20) as f64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(into = "&str")]
+pub(crate) enum Work {
+    Deletes,
+    SmallFiles,
+    Clustering,
+    Manifests,
+    Expire,
+    Orphans,
+}
+
+impl From<Work> for &'static str {
+    fn from(work: Work) -> Self {
+        match work {
+            Work::Deletes => "deletes",
+            Work::SmallFiles => "small-files",
+            Work::Clustering => "clustering",
+            Work::Manifests => "manifests",
+            Work::Expire => "expire",
+            Work::Orphans => "orphans",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Due {
+    pub(crate) work: Work,
+    pub(crate) reason: String,
+    /// What would be rewritten.
+    pub(crate) bytes: u64,
+    /// The bytes that a query would no longer read, for each of those.
+    pub(crate) gain_per_byte: f64,
+    #[serde(skip)]
+    pub(crate) partitions: Arc<BTreeSet<Partition>>,
+    /// Of the OPTIMIZE that does it.
+    #[serde(skip)]
+    pub(crate) options: Vec<(&'static str, u64)>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Figures {
+    pub(crate) data_files: u64,
+    small_files: usize,
+    pub(crate) delete_files: u64,
+    manifests: usize,
+    snapshots: usize,
+    rows: u64,
+    bytes: u64,
+    target_file_size: u64,
+    layout: String,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Assessment {
+    pub(crate) figures: Figures,
+    /// From 0 to 100. Any one rule at its threshold makes it 50.
+    pub(crate) health: u8,
+    pub(crate) due: Vec<Due>,
+}
+
+/// What one rule makes of one group of files.
+struct Finding {
+    /// The rule's figure over its threshold.
+    pressure: f64,
+    reason: String,
+    gain: f64,
+}
+
+impl Due {
+    fn new(work: Work, reason: String, bytes: u64, gain: f64) -> Self {
+        let gain_per_byte = (gain / (bytes as f64 + OPEN_COST) * 1e3).round() / 1e3;
+        Self { work, reason, bytes, gain_per_byte, partitions: Arc::default(), options: Vec::new() }
+    }
+}
+
+/// `scan` is the whole of main, with the bounds of `layout`'s keys.
+pub(crate) fn assess(
+    table: &Table,
+    policy: &Policy,
+    layout: &Layout,
+    scan: &ScanPlan,
+    manifests: &[ManifestFile],
+) -> Result<Assessment> {
+    let spec = table.spec(table.metadata().default_partition_spec_id())?;
+    let mut files = Files { policy, layout, by_partition: BTreeMap::new() };
+    scan.tasks.iter().for_each(|task| files.by_partition.entry(&task.file().partition).or_default().push(task.clone()));
+
+    let (mut pressure, mut due) = (0.0, Vec::new());
+    for work in [Work::Deletes, Work::SmallFiles, Work::Clustering] {
+        let (rules, mut options) = files.rules(work);
+        let groups = select::choose(&scan.tasks, (*layout != Layout::Packed).then_some(layout), spec, &rules);
+        let mut found = Vec::from_iter(groups.iter().map(|group| (files.judge(work, group, &rules), group)));
+        found.sort_by(|a, b| b.0.pressure.total_cmp(&a.0.pressure));
+        pressure += found.first().map_or(0.0, |worst| worst.0.pressure);
+        found.retain(|(finding, _)| finding.pressure >= 1.0);
+        let Some((worst, _)) = found.first() else { continue };
+        let partitions = BTreeSet::from_iter(found.iter().flat_map(|found| partitions_of(found.1)).cloned());
+        let reason = match partitions.len() {
+            1 => worst.reason.clone(),
+            count => format!("{}, in the worst of {count} partitions", worst.reason),
+        };
+        let bytes: u64 = found.iter().map(|found| found.1.bytes()).sum();
+        if bytes > policy.max_bytes_per_run {
+            options.push((options::MAX_BYTES_TO_REWRITE, policy.max_bytes_per_run));
+        }
+        let gain = found.iter().map(|found| found.0.gain).sum();
+        due.push(Due { partitions: Arc::new(partitions), options, ..Due::new(work, reason, bytes, gain) });
+    }
+
+    let own = || manifests.iter().filter(|manifest| manifest.spec_id == spec.id);
+    let (count, bytes) = (own().count(), own().map(|manifest| manifest.length as u64).sum::<u64>());
+    let needed =
+        bytes.div_ceil(table.properties().manifest_size()?) as usize + usize::from(own().any(|m| m.holds_deletes));
+    if count >= 2 * needed.max(1) {
+        pressure += count as f64 / (policy.max_manifests as f64 + 1.0);
+        let reason = format!("{count} manifests, where {needed} would do");
+        let gain = (count - needed) as f64 * OPEN_COST;
+        // A rewrite of data files may leave too few for this to matter, so it goes by a fraction of its gain.
+        due.extend((count > policy.max_manifests).then(|| Due::new(Work::Manifests, reason, bytes, gain / 16.0)));
+    }
+
+    let sizes = || scan.tasks.iter().map(|task| task.file().size);
+    let figures = Figures {
+        data_files: scan.tasks.len() as u64,
+        small_files: sizes().filter(|&size| size < policy.small_file_size).count(),
+        delete_files: scan.counts.delete_files,
+        manifests: manifests.len(),
+        snapshots: table.metadata().snapshots().len(),
+        rows: scan.tasks.iter().map(|task| task.file().record_count).sum(),
+        bytes: sizes().sum(),
+        target_file_size: policy.target_file_size,
+        layout: layout.to_string(),
+    };
+    Ok(Assessment { figures, health: (100.0 / (1.0 + pressure)).round() as u8, due })
+}
+
+/// Whether expiry or the removal of orphans is due, given how often the table asks for it and when it last had it.
+pub(crate) fn clean_up(
+    table: &Table,
+    work: Work,
+    every: TimeDelta,
+    last: Option<DateTime<Utc>>,
+    now: DateTime<Utc>,
+) -> Result<Option<Due>> {
+    if last.is_some_and(|last| now - last < every) {
+        return Ok(None);
+    }
+    let reason = match (work, last) {
+        (Work::Expire, _) => match cleanup::snapshots_past_retention(table, now.timestamp_millis())? {
+            0 => return Ok(None),
+            count => format!("{count} snapshots are past the table's retention"),
+        },
+        (_, None) => "orphans have never been looked for".into(),
+        (_, Some(last)) => format!("orphans were last looked for at {}", crate::log::format_time(last)),
+    };
+    Ok(Some(Due::new(work, reason, 0, 0.0)))
+}
+
+fn partitions_of(group: &Group) -> BTreeSet<&Partition> {
+    group.tasks.iter().map(|task| &task.file().partition).collect()
+}
+
+struct Files<'a> {
+    policy: &'a Policy,
+    layout: &'a Layout,
+    by_partition: BTreeMap<&'a Partition, Vec<Arc<ScanTask>>>,
+}
+
+impl Files<'_> {
+    /// How files are chosen for this work, and the options that make OPTIMIZE choose the same.
+    fn rules(&self, work: Work) -> (Rules, Vec<(&'static str, u64)>) {
+        let mut rules = Rules { min_input_files: 2, ..Rules::for_target(self.policy.target_file_size) };
+        // Otherwise a nearly full file would be written again for every dozen tiny ones.
+        if *self.layout == Layout::Packed {
+            rules.min_file_size = self.policy.small_file_size;
+        }
+        if work == Work::Deletes {
+            rules.delete_file_threshold = 1;
+        }
+        let options = vec![
+            (options::MIN_INPUT_FILES, rules.min_input_files as u64),
+            (options::MIN_FILE_SIZE_BYTES, rules.min_file_size),
+            (options::DELETE_FILE_THRESHOLD, rules.delete_file_threshold as u64),
+        ];
+        (rules, options)
+    }
+
+    fn judge(&self, work: Work, group: &Group, rules: &Rules) -> Finding {
+        let partition =
+            Vec::from_iter(partitions_of(group).into_iter().flat_map(|own| &self.by_partition[own]).cloned());
+        let bytes = partition.iter().map(|task| task.file().size).sum::<u64>() as f64;
+        let fewer_files = group.tasks.len().saturating_sub(rules.files_for(group.bytes())) as f64 * OPEN_COST;
+        let finding = match work {
+            Work::Deletes => self.deletes(group, &partition, bytes),
+            Work::SmallFiles => self.small_files(group),
+            _ => self.clustering(group, &partition, bytes, rules),
+        };
+        Finding { gain: finding.gain + fewer_files, ..finding }
+    }
+
+    fn small_files(&self, group: &Group) -> Finding {
+        let limit = self.policy.small_file_size;
+        let count = group.tasks.iter().filter(|task| task.file().size < limit).count();
+        let pressure = if count < 2 { 0.0 } else { count as f64 / self.policy.min_small_files as f64 };
+        Finding { pressure, reason: format!("{count} files under {}", format_size(limit)), gain: 0.0 }
+    }
+
+    fn deletes(&self, group: &Group, partition: &[Arc<ScanTask>], bytes: f64) -> Finding {
+        let deletes = group.tasks.iter().flat_map(|task| select::deletes_to_apply(task));
+        let deletes: HashMap<_, _> = deletes.map(|entry| (entry.file.id(), entry.file.record_count)).collect();
+        let rows: u64 = partition.iter().map(|task| task.file().record_count).sum();
+        let (count, share) = (deletes.len(), (deletes.values().sum::<u64>() as f64 / rows.max(1) as f64).min(1.0));
+        Finding {
+            pressure: (share / self.policy.delete_ratio).max(count as f64 / self.policy.max_delete_files as f64),
+            reason: format!("{count} delete files, for up to {:.1}% of the rows", 100.0 * share),
+            gain: share * bytes + count as f64 * OPEN_COST,
+        }
+    }
+
+    fn clustering(&self, group: &Group, partition: &[Arc<ScanTask>], bytes: f64, rules: &Rules) -> Finding {
+        let mut keys = self.layout.columns();
+        // A sort spends every cut on its first key.
+        keys.truncate(if matches!(self.layout, Layout::Sorted(_)) { 1 } else { keys.len() });
+        if keys.is_empty() {
+            return Finding { pressure: 0.0, reason: String::new(), gain: 0.0 };
+        }
+        let measured = Clustering::measure(partition, &keys, std::slice::from_ref(group), rules).keys;
+        let now = measured.iter().map(|key| key.read).sum::<f64>() / keys.len() as f64;
+        let then = measured.iter().map(|key| key.predicted).sum::<f64>() / keys.len() as f64;
+        let saved = (now - then).max(0.0);
+        Finding {
+            pressure: if now > 0.0 { saved / now / self.policy.min_clustering_gain } else { 0.0 },
+            reason: format!(
+                "a filter on one key reads {:.1}% of the rows, and could read {:.1}%",
+                100.0 * now,
+                100.0 * then
+            ),
+            gain: saved * bytes,
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! What a server needs to give each of its users a session.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use datafusion::catalog::{CatalogProviderList, MemoryCatalogProviderList};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::memory_pool::MemoryPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::SessionContext;
+use icefold_base::{Error, error};
+use icefold_sql::ast::Name;
+use icefold_sql::{DialectChoice, ParseError};
+use icefold_storage::{Fence, Storage};
+use icefold_table::Table;
+use icefold_table::catalog::Catalog;
+use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
+
+use super::setup;
+pub use crate::expressions::types::{column_sql, transform_sql, type_sql};
+use crate::session::Extension;
+use crate::session::beside::{self, Beside};
+use crate::session::error::find_error;
+use crate::tables::catalog::Resolver;
+
+/// An attached catalog.
+#[derive(Debug, Clone)]
+pub struct Attached {
+    /// Its name in the session.
+    pub name: String,
+    /// The catalog.
+    pub catalog: Arc<dyn Catalog>,
+    /// Where its tables' files are.
+    pub storage: Storage,
+}
+
+/// The session's Iceberg catalogs, by name.
+pub fn catalogs(ctx: &SessionContext) -> Vec<Attached> {
+    let (state, mut names) = (beside::state(ctx), ctx.catalog_names());
+    names.sort();
+    let attached = names.iter().filter_map(|name| Resolver::new(&state).catalog(name));
+    attached.map(|own| Attached { name: own.name, catalog: own.catalog, storage: own.storage }).collect()
+}
+
+/// The table of this name, as SQL would find it, with its catalog's name.
+pub async fn table(ctx: &SessionContext, name: &Name) -> Result<(String, Table)> {
+    let (catalog, table) = Resolver::new(&beside::state(ctx)).iceberg_table_and_catalog(name).await?;
+    Ok((catalog.name, table))
+}
+
+/// What `SET key = value` does for a setting of Spark's.
+pub async fn set_spark(ctx: &SessionContext, key: &str, value: &str) -> Result<()> {
+    setup::extension(ctx);
+    Ok(crate::sql::statements::set_spark(ctx, key, value).await?)
+}
+
+/// How the session has come by its dialect.
+pub fn dialect(ctx: &SessionContext) -> DialectChoice {
+    *setup::extension(ctx).dialect.lock()
+}
+
+/// Gives the session a dialect, or leaves that open. An embedding program's has stated DataFusion's.
+pub fn choose_dialect(ctx: &SessionContext, choice: DialectChoice) {
+    *setup::extension(ctx).dialect.lock() = choice;
+}
+
+/// Does `work` on a thread of its own, since planning and printing hold a thread for as long as they take.
+///
+/// Gives `None` soon after `cancel`, even if the work has not noticed by then.
+pub async fn until_cancelled<T: Send + 'static>(
+    cancel: &CancellationToken,
+    work: impl Future<Output = T> + Send + 'static,
+) -> Option<T> {
+    const GRACE: Duration = Duration::from_millis(500);
+    let (own, runtime) = (cancel.child_token(), tokio::runtime::Handle::current());
+    let _cancel_on_drop = own.clone().drop_guard();
+    let gives_up = async {
+        cancel.cancelled().await;
+        // The runtime's own timers may be held up too.
+        spawn_blocking(|| std::thread::sleep(GRACE)).await.ok();
+    };
+    tokio::select! {
+        done = spawn_blocking(move || runtime.block_on(own.run_until_cancelled(work))) => match done {
+            Err(failure) if failure.is_panic() => std::panic::resume_unwind(failure.into_panic()),
+            other => other.ok().flatten(),
+        },
+        () = gives_up => None,
+    }
+}
+
+/// A session with the catalogs, cache and cluster of `base`, that reaches no file outside `fence`.
+///
+/// It begins with the same settings, and has its own views, listener and background tasks.
+pub fn fenced_session(base: &SessionContext, fence: &Fence, pool: Arc<dyn MemoryPool>) -> Result<SessionContext> {
+    let (shared, mut state) = (setup::extension(base), beside::state(base));
+    let extension = Arc::new(Extension {
+        default_catalog: shared.default_catalog.lock().clone().into(),
+        cluster: shared.cluster().into(),
+        home: shared.home.clone(),
+        cache: shared.cache.clone(),
+        overwrites_dynamically: shared.overwrites_dynamically.load(Ordering::Relaxed).into(),
+        dialect: (*shared.dialect.lock()).into(),
+        is_fenced: true,
+        ..Extension::default()
+    });
+    extension.tasks.close();
+    let catalogs = MemoryCatalogProviderList::new();
+    for attached in base.catalog_names().iter().filter_map(|name| Resolver::new(&state).catalog(name)) {
+        catalogs.register_catalog(attached.name.clone(), Arc::new(attached.for_session(&extension, fence)));
+    }
+    state.config_mut().set_extension(extension);
+    // Those of `base` are not fenced in.
+    state.config_mut().set_extension(Arc::new(Beside::default()));
+    let runtime = RuntimeEnvBuilder::from_runtime_env(&base.runtime_env()).with_memory_pool(pool).build_arc()?;
+    let state = SessionStateBuilder::new_from_existing(state).with_catalog_list(Arc::new(catalogs));
+    Ok(SessionContext::new_with_state(state.with_runtime_env(runtime).build()))
+}
+
+/// An error as a user should read it, and its line and column in the statement if it has them.
+pub fn for_users(failure: &DataFusionError) -> (Error, Option<(u64, u64)>) {
+    if let Some(own) = find_error(failure) {
+        return (own.clone(), None);
+    }
+    let plain = match failure.find_root() {
+        DataFusionError::External(cause) => match cause.downcast_ref::<ParseError>() {
+            Some(ParseError { message, line, column, .. }) => {
+                return (error!(Invalid, "{message}"), Some((*line.max(&1), *column.max(&1))));
+            }
+            None => error!(Invalid, "{cause}"),
+        },
+        DataFusionError::Plan(message) | DataFusionError::Execution(message) => error!(Invalid, "{message}"),
+        DataFusionError::ResourcesExhausted(message) => {
+            error!(Resources, "out of memory; raise --memory-limit ({message})")
+        }
+        other => error!(Invalid, "{}", other.strip_backtrace()),
+    };
+    (plain, None)
+}

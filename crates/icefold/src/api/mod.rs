@@ -1,0 +1,6 @@
+//! What a program calls.
+
+pub(crate) mod context;
+pub mod hosting;
+pub mod remote;
+mod setup;

@@ -1,0 +1,109 @@
+//! `migrate` and `add_files`. The files are never written to, and never deleted if this fails.
+
+use std::collections::BTreeSet;
+
+use datafusion::execution::SessionState;
+use iceberg::spec::{MAIN_BRANCH, NestedFieldRef};
+use icefold_base::bail;
+use icefold_commit::{Change, Kind, Outcome, PropertyChange, check_committable};
+use icefold_ingest::import::{Folder, Import, Readers};
+use icefold_sql::ast::{Name, Options};
+use icefold_storage::{absolute_location, local_path};
+use icefold_table::{Definition, Table, name_mapping};
+
+use crate::session::error::Result;
+use crate::session::{Extension, resources};
+use crate::tables::catalog::{Resolved, Resolver};
+use crate::tables::exec::check_writable;
+
+fn footers_at_once(state: &SessionState, path: &str, asked: Option<usize>) -> usize {
+    let threads = resources(&state.task_ctx()).threads;
+    asked.unwrap_or(0).min(256).max(if local_path(path).is_some() { 4 * threads } else { 32 })
+}
+
+/// Creates a table of the files at `location`, in one commit. Returns how many they are.
+pub(crate) async fn migrate(
+    state: &SessionState,
+    name: &Name,
+    location: &str,
+    parallelism: Option<usize>,
+    partition_types: &[NestedFieldRef],
+    properties: Options,
+) -> Result<u64> {
+    let Resolved::Missing(catalog, mut wanted) = Resolver::new(state).table(name).await? else {
+        bail!(AlreadyExists, "table {name} already exists; to add files to it, use add_files");
+    };
+    wanted.namespace = catalog.namespace_for_new_table(&wanted.namespace).await?;
+    let folder = Folder::survey(&catalog.storage, location, &[], footers_at_once(state, location, parallelism)).await?;
+    let (schema, spec) = folder.shape(partition_types, Readers::Any)?;
+    let mut properties = catalog.properties_of_new_table(properties).await?;
+    let in_nanos = schema.field_id_to_fields().values().find(|field| field.field_type.to_string().ends_with("_ns"));
+    if let Some(field) = in_nanos.filter(|_| properties.get("format-version").is_none_or(|version| version != "3")) {
+        let name = &field.name;
+        bail!(Unsupported, "column {name} is in nanoseconds, which needs properties => map('format-version', '3')");
+    }
+    properties.insert("migrated".into(), "true".into());
+    let (storage, home) = catalog.home_of(&wanted).await?;
+    let definition = Definition { spec, properties, ..Definition::new(schema, home) };
+    let table = Table::stage(&catalog.catalog, &storage, &wanted, definition)?;
+    let table = table.staged_by_catalog().await?;
+    check_writable(&table)?;
+    table.check_not_local_by_accident(location)?;
+    let (source, home) = (absolute_location(location)?, absolute_location(table.metadata().location())?);
+    if format!("{source}/").starts_with(&format!("{home}/")) {
+        bail!(
+            Invalid,
+            "{location} lies where the catalog puts table {name}, whose clean-up would delete what is there; migrate it under another name"
+        );
+    }
+    Ok(commit(state, table, folder, false).await?.0)
+}
+
+/// Appends the files at `path`. Returns how many they are, and in how many partitions.
+pub(crate) async fn add_files(
+    state: &SessionState,
+    name: &Name,
+    path: &str,
+    parallelism: Option<usize>,
+    partition_filter: &Options,
+    refuses_duplicates: bool,
+) -> Result<(u64, u64)> {
+    let (catalog, table) = Resolver::new(state).iceberg_table_and_catalog(name).await?;
+    check_committable(&table)?;
+    table.check_not_local_by_accident(path)?;
+    let folder = Folder::survey(&catalog.storage, path, partition_filter, footers_at_once(state, path, parallelism));
+    commit(state, table, folder.await?, refuses_duplicates).await
+}
+
+async fn commit(
+    state: &SessionState,
+    mut table: Table,
+    folder: Folder,
+    refuses_duplicates: bool,
+) -> Result<(u64, u64)> {
+    let receipt = folder.receipt()?;
+    let Import { files, mapping } = folder.import_into(&table, Readers::Any)?;
+    receipt.iter().filter(|_| refuses_duplicates).try_for_each(|receipt| receipt.check(&table))?;
+    let counts = (files.len() as u64, BTreeSet::from_iter(files.iter().map(|file| &file.partition)).len() as u64);
+    let (key, after) = (name_mapping::PROPERTY.to_owned(), name_mapping::to_json(&mapping)?);
+    let mut properties = vec![PropertyChange { before: table.properties().get(&key).map(String::from), key, after }];
+    properties.extend(receipt.map(|receipt| receipt.record(&table)));
+    if table.is_staged() {
+        let updates = properties.drain(..).map(|own| (own.key, own.after)).collect();
+        table = table.preview(&[iceberg::TableUpdate::SetProperties { updates }])?;
+    }
+    let change = Change::new(MAIN_BRANCH, Kind::Import { files, properties, refuses_duplicates });
+    let extension = Extension::in_config(state.config());
+    let work = |cancel| {
+        let extension = extension.clone();
+        async move {
+            match icefold_commit::commit(&table, &change, &cancel).await? {
+                Outcome::Committed(committed) => extension.committed(&table, &committed),
+                _ if table.is_staged() => icefold_commit::update(&table, |_| Ok(Vec::new())).await?,
+                _ => {}
+            }
+            Ok(counts)
+        }
+    };
+    extension.run_to_the_end(work).await
+}

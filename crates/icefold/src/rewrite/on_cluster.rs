@@ -1,0 +1,165 @@
+//! Spreads the rewrite of one group over a cluster. The client reads no rows but a few, to estimate their size.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use icefold_base::resources::unless_cancelled;
+use icefold_base::size::format_size;
+use icefold_base::{bail, error};
+use icefold_curve::buckets::Buckets;
+use icefold_data::write::{Sample, size_ratio};
+use icefold_storage::{NewFiles, local_path};
+use icefold_table::layout::Layout;
+use icefold_table::manifest::DataFile;
+use icefold_table::portable::{FileList, pack, unpack};
+use icefold_table::scan::ScanTask;
+use icefold_table::select::Group;
+use tokio_util::sync::CancellationToken;
+
+use super::job::Job;
+use super::task_spec::{TaskOutput, TaskSpec};
+use crate::session::cluster::{Cluster, SPEC, Shape, Source, Step, files_payload};
+use crate::session::error::Result;
+
+/// A group that makes fewer files than this is one task, and a task that packs makes at least as many.
+const MIN_FILES_TO_SPREAD: f64 = 4.0;
+/// So many input files are worth reading side by side, however little they hold.
+const MANY_INPUTS: usize = 5000;
+/// About how much of a reader's input goes to one writer, which fetches that part into memory whole.
+const BYTES_PER_BLOCK: f64 = (16 << 20) as f64;
+/// Every writer's plan says where each block of the shuffle is, and a plan may take 16 MB.
+const MAX_BLOCKS: usize = 16_384;
+const MAX_READERS: usize = 1024;
+
+#[derive(Debug, Clone)]
+pub(super) struct Distributor {
+    pub(super) cluster: Arc<dyn Cluster>,
+    pub(super) slots: usize,
+}
+
+/// Up to `count` stretches of about equal size.
+fn slices(tasks: &[Arc<ScanTask>], count: usize) -> Vec<&[Arc<ScanTask>]> {
+    let total: u64 = tasks.iter().map(|task| task.file().size).sum();
+    let (mut slices, mut start, mut seen) = (Vec::new(), 0, 0);
+    for (place, task) in tasks.iter().enumerate() {
+        let due = total as f64 * (slices.len() + 1) as f64 / count as f64;
+        if place > start && slices.len() + 1 < count && (seen + task.file().size / 2) as f64 >= due {
+            slices.push(&tasks[start..place]);
+            start = place;
+        }
+        seen += task.file().size;
+    }
+    slices.push(&tasks[start..]);
+    slices
+}
+
+fn payloads_of(slices: &[&[Arc<ScanTask>]]) -> Result<Vec<(String, Bytes)>> {
+    let payload =
+        |(partition, tasks): (usize, &&[Arc<ScanTask>])| Ok((files_payload(partition), pack(&FileList::new(*tasks))?));
+    slices.iter().enumerate().map(payload).collect()
+}
+
+impl Distributor {
+    fn is_large(job: &Job, group: &Group) -> bool {
+        let files = group.bytes() as f64 / job.settings.rules.target_file_size as f64;
+        files >= MIN_FILES_TO_SPREAD || group.tasks.len() >= MANY_INPUTS
+    }
+
+    /// The files of each task that reads, for a group that makes about `files` files.
+    fn divide<'a>(&self, job: &Job, group: &'a Group, files: f64) -> Vec<&'a [Arc<ScanTask>]> {
+        let count = match (&job.layout, &group.partition) {
+            _ if !Self::is_large(job, group) => 1,
+            // Each task would write a small file to every partition.
+            (Layout::Packed, None) => 1,
+            (Layout::Packed, Some(_)) => ((files / MIN_FILES_TO_SPREAD) as usize).min(4 * self.slots),
+            _ => {
+                let buckets = (files / 8.0).clamp(2.0, 128.0);
+                let for_memory = (group.bytes() as f64 / buckets / BYTES_PER_BLOCK) as usize;
+                for_memory.max(2 * self.slots).min(MAX_BLOCKS / buckets as usize).min(MAX_READERS)
+            }
+        };
+        slices(&group.tasks, count.max(1))
+    }
+
+    /// What a dry run says, after serialising every task's files as a real run would.
+    pub(super) fn describe(&self, job: &Job) -> Result<String> {
+        let (mut tasks, mut most_files, mut most_bytes) = (0, 0, 0);
+        for group in &job.groups {
+            let spec = TaskSpec::new(job, group, 0, 1.0);
+            let slices = self.divide(job, group, spec.files(job, spec.rows));
+            tasks += slices.len();
+            most_files = slices.iter().map(|slice| slice.len()).fold(most_files, usize::max);
+            most_bytes = payloads_of(&slices)?.iter().map(|payload| payload.1.len()).fold(most_bytes, usize::max);
+        }
+        Ok(format!(
+            "on the cluster, {tasks} tasks in {} groups would read at most {most_files} files each, listed in {}",
+            job.groups.len(),
+            format_size(most_bytes as u64)
+        ))
+    }
+
+    /// The group's new files, which are stored for good, and its live rows.
+    pub(super) async fn write(
+        &self,
+        job: &Job,
+        group: &Group,
+        run: u64,
+        files: &NewFiles,
+        cancel: &CancellationToken,
+    ) -> Result<(Vec<DataFile>, u64)> {
+        group.tasks.iter().try_for_each(|task| task.check_allowed(job.table.storage()))?;
+        let (target, is_large) = (job.settings.rules.target_file_size, Self::is_large(job, group));
+        let mut ratio = 1.0;
+        if is_large {
+            // Tasks cannot join buckets that turn out small, so the input's own size is too rough a guide.
+            let tasks = Vec::from_iter(&group.tasks);
+            let estimate = size_ratio(&job.table, &job.format, &job.layout, &tasks, target);
+            ratio = unless_cancelled(cancel, estimate).await?;
+        }
+        let mut spec = TaskSpec::new(job, group, run, ratio);
+        let slices = self.divide(job, group, spec.files(job, spec.rows));
+        let (readers, lists) = (slices.len(), payloads_of(&slices)?);
+        let source = |spec: &TaskSpec| -> Result<Source> {
+            let payloads = [(SPEC.into(), pack(spec)?)].into_iter().chain(lists.iter().cloned()).collect();
+            let (storage, counters) = (job.table.storage().clone(), job.metrics.tasks.clone());
+            Ok(Source { payloads, storage, counters, files: files.clone() })
+        };
+
+        let (mut shape, mut live_rows) = (Shape::Each(Step::Rewrite, readers), 0);
+        if is_large && job.layout != Layout::Packed {
+            let (started, mut sample) = (Instant::now(), Sample::new(spec.rows, spec.files(job, spec.rows)));
+            for answer in self.cluster.run(source(&spec)?, Shape::Each(Step::Survey, readers), cancel).await? {
+                let (rows, keys) =
+                    answer.split_first_chunk().ok_or_else(|| error!(Internal, "a sample is cut short"))?;
+                live_rows += u64::from_le_bytes(*rows);
+                sample.merge(keys)?;
+            }
+            let expected = spec.files(job, live_rows);
+            let buckets = if group.partition.is_some() { Buckets::Many } else { Buckets::One };
+            let Some(model) = sample.model(&job.layout, expected, buckets)? else { return Ok((Vec::new(), live_rows)) };
+            job.metrics.buckets.add(model.buckets() as u64);
+            job.metrics.sample_time.add_time_since(started);
+            let by_partition = ((expected / MIN_FILES_TO_SPREAD) as usize).clamp(1, (MAX_BLOCKS / readers).min(128));
+            spec.writers = if group.partition.is_some() { model.buckets() } else { by_partition };
+            spec.model = Some(Arc::new(model));
+            shape = Shape::Shuffle { readers, writers: spec.writers };
+        }
+
+        let (started, mut outputs) = (Instant::now(), Vec::new());
+        for answer in self.cluster.run(source(&spec)?, shape, cancel).await? {
+            let output: TaskOutput = unpack(&answer)?;
+            live_rows += output.live_rows;
+            outputs.extend(output.files);
+        }
+        job.metrics.write_time.add_time_since(started);
+        files.keep_only(&BTreeSet::from_iter(outputs.iter().map(|file| &*file.path))).await;
+        for file in outputs.iter().filter(|file| local_path(&file.path).is_some()) {
+            if !job.table.storage().exists(&file.path).await? {
+                bail!(Storage, "an executor wrote {} where the client cannot see it; use shared storage", file.path);
+            }
+        }
+        Ok((outputs, live_rows))
+    }
+}

@@ -1,0 +1,165 @@
+//! `CREATE TABLE`. With a query, the table and its rows appear in one commit or not at all.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::prelude::DataFrame;
+use iceberg::spec::{NestedFieldRef, PrimitiveType, Schema, Type, UnboundPartitionSpec};
+use icefold_base::{ErrorKind, bail};
+use icefold_sql::ast::CreateTable;
+use icefold_table::layout::CLUSTER_KEYS;
+use icefold_table::schema::iceberg_fields;
+use icefold_table::{Definition, Table, TableName};
+use sqlparser::ast::{self, SelectItem, SetExpr};
+
+use super::alter_table::cluster_keys;
+use super::{Handled, Scope, planning};
+use crate::expressions::types;
+use crate::session::Extension;
+use crate::session::error::Result;
+use crate::tables::catalog::{IcebergProvider, Version};
+use crate::tables::exec::check_writable;
+
+pub(super) async fn run(scope: &Scope<'_>, statement: CreateTable) -> Handled {
+    let (resolver, name) = (scope.resolver(), &statement.name);
+    let Some((table_name, namespace)) = name.0.split_last() else { return Ok(None) };
+    let asks_for_iceberg =
+        statement.using.is_some() || statement.location.is_some() || !statement.properties.is_empty();
+    let asks_for_iceberg = asks_for_iceberg || !statement.partitioned_by.is_empty() || !statement.cluster_by.is_empty();
+    let (catalog, namespace) = match resolver.namespace(namespace, true) {
+        Some(place) if asks_for_iceberg || !resolver.is_hosts_namespace(namespace) => place,
+        None if asks_for_iceberg => bail!(NotFound, "no Iceberg catalog is attached for {name}"),
+        _ => return Ok(None),
+    };
+    if let Some(other) = statement.using.as_ref().filter(|format| !format.eq_ignore_ascii_case("iceberg")) {
+        bail!(Unsupported, "tables are made USING iceberg, and not {other}");
+    }
+    let name = TableName::new(catalog.namespace_for_new_table(&namespace).await?, table_name);
+    let is_local =
+        catalog.local_tables(&name.namespace).iter().any(|local| local.name.eq_ignore_ascii_case(table_name));
+    match is_local || catalog.find_table(&name).await?.is_some() {
+        true if statement.if_not_exists => return scope.done(),
+        true if statement.or_replace => {
+            bail!(Unsupported, "table {name} exists, and replacing a table is not supported; drop it first")
+        }
+        true => bail!(AlreadyExists, "table {name} already exists"),
+        false => {}
+    }
+
+    let mut fields = types::fields(&statement.columns, &mut 0)?;
+    let mut rows = None;
+    if let Some(query) = statement.query {
+        let aliases = aliases(&query);
+        let planned =
+            planning::plan(scope, datafusion::sql::parser::Statement::Statement(ast::Statement::Query(query).into()))
+                .await?;
+        if fields.is_empty() {
+            // DataFusion lowers an unquoted alias, where Spark keeps it as typed.
+            let as_typed = |field: &arrow::datatypes::FieldRef| match aliases
+                .iter()
+                .find(|alias| alias.to_lowercase() == *field.name())
+            {
+                Some(alias) => Arc::new((**field).clone().with_name(alias)),
+                None => field.clone(),
+            };
+            fields = iceberg_fields(&Vec::from_iter(planned.plan.schema().fields().iter().map(as_typed)), &mut 0)?;
+            keep_uuids(&mut fields, &planned.plan)?;
+        }
+        rows = Some(planned);
+    }
+    types::check_distinct(&fields)?;
+    let partition_fields = statement
+        .partitioned_by
+        .iter()
+        .map(|term| types::partition_field(term, &fields))
+        .collect::<Result<Vec<_>, _>>()?;
+    let spec = UnboundPartitionSpec::builder().add_partition_fields(partition_fields)?.build();
+    let schema = Schema::builder().with_fields(fields).build()?;
+    let (storage, location) = match statement.location {
+        Some(location) => (catalog.storage.clone(), catalog.chosen_location(&name, &location).await?),
+        None => catalog.home_of(&name).await?,
+    };
+    let properties = catalog.properties_of_new_table(statement.properties).await?;
+    let mut table = Table::stage(
+        &catalog.catalog,
+        &storage,
+        &name,
+        Definition { spec, properties, ..Definition::new(schema, location) },
+    )?;
+    // A fence must know where a server would put the table.
+    if rows.is_some() || Extension::in_config(scope.state.config()).is_fenced {
+        table = table.staged_by_catalog().await?;
+    }
+    if !statement.cluster_by.is_empty() {
+        // Staging is what gives the columns their final ids.
+        let updates = [(CLUSTER_KEYS.into(), cluster_keys(&table, &statement.cluster_by)?)].into();
+        table = table.preview(&[iceberg::TableUpdate::SetProperties { updates }])?;
+    }
+    check_writable(&table)?;
+
+    let created = match rows {
+        Some(rows) => insert(scope, table, rows.plan, rows.shuffles).await,
+        None => {
+            Extension::in_config(scope.state.config())
+                .run_to_the_end(|_| async move { Ok(icefold_commit::update(&table, |_| Ok(Vec::new())).await?) })
+                .await
+        }
+    };
+    match created {
+        Err(failure) if !(statement.if_not_exists && failure.kind() == Some(ErrorKind::AlreadyExists)) => Err(failure),
+        _ => scope.done(),
+    }
+}
+
+fn aliases(query: &ast::Query) -> Vec<String> {
+    let SetExpr::Select(select) = &*query.body else { return Vec::new() };
+    let alias = |item: &SelectItem| {
+        if let SelectItem::ExprWithAlias { alias, .. } = item { Some(alias.value.clone()) } else { None }
+    };
+    select.projection.iter().filter_map(alias).collect()
+}
+
+/// A query shows a uuid as 16 bytes. A column of those that has the name of a uuid column it reads is a uuid too.
+fn keep_uuids(fields: &mut [NestedFieldRef], query: &LogicalPlan) -> Result<()> {
+    let (uuid, bytes) = (Type::from(PrimitiveType::Uuid), Type::from(PrimitiveType::Fixed(16)));
+    query.apply(|node| {
+        let LogicalPlan::TableScan(scan) = node else { return Ok(TreeNodeRecursion::Continue) };
+        let provider = source_as_provider(&scan.source)?;
+        let read =
+            (provider.as_ref() as &dyn Any).downcast_ref::<IcebergProvider>().map_or(&[][..], IcebergProvider::fields);
+        for field in fields.iter_mut().filter(|field| *field.field_type == bytes) {
+            if read.iter().any(|source| source.name == field.name && *source.field_type == uuid) {
+                *Arc::make_mut(field).field_type = uuid.clone();
+            }
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(())
+}
+
+async fn insert(scope: &Scope<'_>, table: Table, rows: LogicalPlan, shuffles: bool) -> Result<()> {
+    let mut provider =
+        IcebergProvider::at(table.clone(), Version::main(), Extension::in_config(scope.state.config()).zone())?;
+    provider.shuffles = shuffles;
+    let (given, wanted) = (rows.schema().clone(), provider.schema());
+    if given.fields().len() != wanted.fields().len() {
+        bail!(Invalid, "the table has {} columns, and the query gives {}", wanted.fields().len(), given.fields().len());
+    }
+    let rows = icefold_expr::assigned_rows(&scope.state, scope.dialect(), rows, wanted.fields())?;
+    let columns = rows.schema().columns().into_iter().zip(wanted.fields());
+    let columns = Vec::from_iter(columns.map(|(column, field)| Expr::Column(column).alias(field.name())));
+    let rows = LogicalPlanBuilder::new(rows).project(columns)?.build()?;
+    let plan = LogicalPlanBuilder::insert_into(
+        rows,
+        table.name().name.as_str(),
+        provider_as_source(Arc::new(provider)),
+        InsertOp::Append,
+    )?;
+    DataFrame::new(scope.adapted(), plan.build()?).collect().await?;
+    Ok(())
+}
