@@ -6,6 +6,7 @@ import sys
 from harness.report import Report
 from harness.settings import DEFAULT_RUNS, REPEAT_SECONDS, Settings
 from harness.suites import (
+    auto,
     cluster,
     expiry,
     ingest,
@@ -13,6 +14,7 @@ from harness.suites import (
     planning,
     remote,
     rewrite,
+    row_groups,
     serve,
     skipping,
     stopping,
@@ -24,6 +26,8 @@ SUITES = {
     "memory": memory,
     "planning": planning,
     "skipping": skipping,
+    "row-groups": row_groups,
+    "auto": auto,
     "expiry": expiry,
     "remote": remote,
     "cluster": cluster,

@@ -49,7 +49,9 @@ def class_path() -> str:
     return os.pathsep.join(str(fetch_jar(artifact)) for artifact in ARTIFACTS)
 
 
-def start_spark(warehouse: Path, cores: int = 2, memory: str = "2g") -> SparkSession:
+def start_spark(
+    warehouse: Path, cores: int = 2, memory: str = "2g", more: Mapping[str, str] = {}
+) -> SparkSession:
     """Start Spark on loopback, with `warehouse/catalog.db` as its default catalog, `default`."""
     require_tool("java")
     warehouse = warehouse.resolve()
@@ -86,6 +88,7 @@ def start_spark(warehouse: Path, cores: int = 2, memory: str = "2g") -> SparkSes
         f"{catalog}.cache-enabled": "false",
         # Plain local files: no cloud client is loaded, so none goes looking for credentials.
         f"{catalog}.io-impl": "org.apache.iceberg.hadoop.HadoopFileIO",
+        **more,
     }
     builder = SparkSession.Builder()
     for key, value in settings.items():

@@ -292,11 +292,12 @@ def test_the_flat_star_schema_table(run):
 def test_the_demo(run):
     # At a smaller scale the files are mostly footer, and how many there are is chance.
     rows = json.loads(run("demo", "--scale", "0.02", "--format", "json", "-q").out)
-    assert len(rows) == 12
+    assert len(rows) == 16
     for query in ("Q3.1", "Q3.2", "Q3.3", "Q3.4"):
         read = {r["layout"]: r["files_read"] / r["files"] for r in rows if r["query"] == query}
-        assert list(read) == ["as loaded", "BINPACK", "ZORDER"]
+        assert list(read) == ["as loaded", "BINPACK", "ZORDER", "AUTO"]
         assert read["ZORDER"] < 0.5
+        assert read["AUTO"] < 0.1
     assert list(run.folder.iterdir()) == []
 
 

@@ -1,4 +1,4 @@
-//! `icefold demo`: the Star Schema Benchmark as one flat table, queried as loaded, packed and z-ordered.
+//! `icefold demo`: the Star Schema Benchmark as one flat table, queried as loaded, packed, z-ordered and cut for its queries.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use std::time::Instant;
 use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
 use datafusion::physical_plan::{ExecutionPlan, collect};
 use icefold::IcefoldContext;
+use icefold_sql::quote_text;
 
 use crate::failure::Failure;
 use crate::flags::Flags;
@@ -23,8 +24,8 @@ const FOOTER_BYTES: u64 = 12_000;
 const LOADED_FILES: f64 = 300.0;
 const CITIES: &str = "c_city IN ('UNITED KI1', 'UNITED KI5') AND s_city IN ('UNITED KI1', 'UNITED KI5')";
 
-/// The name, grouping and filter of each query of the benchmark's third flight.
-fn queries() -> [(&'static str, &'static str, String); 4] {
+/// The name and text of each query of the benchmark's third flight.
+fn queries() -> [(&'static str, String); 4] {
     let years = "d_year BETWEEN 1992 AND 1997";
     [
         ("Q3.1", "c_nation, s_nation", format!("c_region = 'ASIA' AND s_region = 'ASIA' AND {years}")),
@@ -32,6 +33,12 @@ fn queries() -> [(&'static str, &'static str, String); 4] {
         ("Q3.3", "c_city, s_city", format!("{CITIES} AND {years}")),
         ("Q3.4", "c_city, s_city", format!("{CITIES} AND d_yearmonth = 'Dec1997'")),
     ]
+    .map(|(name, grouping, filter)| {
+        let sql = format!(
+            "SELECT {grouping}, d_year, sum(lo_revenue) AS revenue FROM {TABLE} WHERE {filter} GROUP BY 1, 2, 3 ORDER BY d_year, revenue DESC, 1, 2"
+        );
+        (name, sql)
+    })
 }
 
 struct Measurement {
@@ -61,25 +68,35 @@ pub async fn run(flags: &Flags, scale: f64) -> Result<(), Failure> {
 
     let small = (6e6 * scale * BYTES_PER_ROW / LOADED_FILES) as u64 + FOOTER_BYTES;
     let mut measurements: Vec<Measurement> = Vec::new();
-    for (layout, strategy) in
-        [("as loaded", ""), ("BINPACK", "BINPACK"), ("ZORDER", "ZORDER BY c_region,s_region,d_year")]
-    {
-        let sql = if strategy.is_empty() {
-            let properties = format!("TBLPROPERTIES ('write.target-file-size-bytes' = '{small}')");
-            format!("CREATE TABLE {TABLE} USING iceberg {properties} AS {FLAT} DISTRIBUTE BY random()")
-        } else {
-            // Rows are spread at random, so the first query chose every file. Fewer, ordered files compress better.
-            let target = measurements.first().map_or(0, |loaded| loaded.count("file_bytes_chosen")) * 7 / 10 / 100;
-            format!("OPTIMIZE TABLE {TABLE} {strategy} OPTIONS ('target-file-size' = '{target}')")
+    let log = warehouse.path().join("queries.sql");
+    std::fs::write(&log, queries().map(|query| query.1 + ";\n").concat())?;
+    for layout in ["as loaded", "BINPACK", "ZORDER", "AUTO"] {
+        // Rows are spread at random, so the first query chose every file. Fewer, ordered files compress better.
+        let target = measurements.first().map_or(0, |loaded| loaded.count("file_bytes_chosen")) * 7 / 10 / 100;
+        let optimize = |how: &str| format!("OPTIMIZE TABLE {TABLE}{how} OPTIONS ('target-file-size' = '{target}')");
+        let statements = match layout {
+            "as loaded" => {
+                let properties = format!("TBLPROPERTIES ('write.target-file-size-bytes' = '{small}')");
+                vec![format!("CREATE TABLE {TABLE} USING iceberg {properties} AS {FLAT} DISTRIBUTE BY random()")]
+            }
+            "BINPACK" => vec![optimize(" BINPACK")],
+            "ZORDER" => vec![optimize(" ZORDER BY c_region,s_region,d_year")],
+            _ => vec![
+                format!(
+                    "CALL system.learn_workload(table => '{TABLE}', source => {})",
+                    quote_text(&log.to_string_lossy())
+                ),
+                format!("ALTER TABLE {TABLE} CLUSTER BY AUTO"),
+                optimize(""),
+            ],
         };
         let (started, say) = (Instant::now(), |text: String| (!flags.quiet).then(|| say!("{text}")));
-        say(format!("{sql};"));
-        runner.query(&sql).await?;
+        for sql in statements {
+            say(format!("{sql};"));
+            runner.query(&sql).await?;
+        }
         say(format!("  took {:.1} s\n", started.elapsed().as_secs_f64()));
-        for (query, grouping, filter) in queries() {
-            let sql = format!(
-                "SELECT {grouping}, d_year, sum(lo_revenue) AS revenue FROM {TABLE} WHERE {filter} GROUP BY 1, 2, 3 ORDER BY d_year, revenue DESC, 1, 2"
-            );
+        for (query, sql) in queries() {
             measurements.push(runner.until_signal(measure(&runner, query, layout, &sql)).await?);
         }
     }
@@ -138,7 +155,7 @@ fn print(format: Format, all: &[Measurement]) -> Result<(), Failure> {
     printer.push(batch)?;
     printer.finish()?;
     if format == Format::Table {
-        writeln!(std::io::stdout(), "Each query gave equal answers on all three layouts.")?;
+        writeln!(std::io::stdout(), "Each query gave equal answers on all four layouts.")?;
     }
     Ok(())
 }

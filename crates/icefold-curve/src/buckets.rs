@@ -6,6 +6,7 @@ use arrow::array::ArrayRef;
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
+use crate::queries::Query;
 use crate::{Curve, Cut, Cutter, Points, RangeIds, Sizing, Ties};
 
 /// A bucket holds at least this many files, so that rounding to whole files costs it little.
@@ -33,6 +34,8 @@ pub struct KeyModel {
     pub ranges: Arc<[RangeIds]>,
     /// `None` for a sort.
     pub curve: Option<Curve>,
+    /// The queries to cut for, if any.
+    pub queries: Option<Vec<Query>>,
     /// The cuts that divide rows into buckets.
     pub buckets: Tree,
 }
@@ -97,8 +100,24 @@ impl KeyModel {
     pub fn new(sample: &[ArrayRef], curve: Option<Curve>, files: f64, wanted: Buckets) -> Result<Self, ArrowError> {
         // A sort may not part rows that share an id unless they are equal, so its ids must be finer.
         let boundaries = (64.0 * files).clamp(4096.0, 65_536.0) as usize * if curve.is_some() { 1 } else { 4 };
-        let ranges =
-            sample.iter().map(|key| RangeIds::from_sample(key, boundaries)).collect::<Result<Arc<[_]>, _>>()?;
+        let ranges = sample.iter().map(|key| RangeIds::from_sample(key, boundaries)).collect::<Result<_, _>>()?;
+        Self { ranges, curve, queries: None, buckets: Tree::Leaf(0) }.with_buckets(sample, files, wanted)
+    }
+
+    /// The same for `queries`, which are on the ids of `ranges`.
+    pub fn for_queries(
+        sample: &[ArrayRef],
+        ranges: Arc<[RangeIds]>,
+        queries: Vec<Query>,
+        files: f64,
+        wanted: Buckets,
+    ) -> Result<Self, ArrowError> {
+        let (curve, queries) = (Some(Curve::Z), Some(queries));
+        Self { ranges, curve, queries, buckets: Tree::Leaf(0) }.with_buckets(sample, files, wanted)
+    }
+
+    fn with_buckets(self, sample: &[ArrayRef], files: f64, wanted: Buckets) -> Result<Self, ArrowError> {
+        let (ranges, queries) = (&self.ranges, self.queries.as_deref());
         let sizes: &[f64] = match wanted {
             Buckets::One => &[],
             Buckets::Large => &[MIN_BUCKET_FILES],
@@ -108,7 +127,7 @@ impl KeyModel {
         for min_files in sizes.iter().map(|size| size.max(files / MAX_BUCKETS)).filter(|size| files >= 2.0 * size) {
             let ids = ranges.iter().zip(sample).map(|(ranges, key)| ranges.ids(key)).collect::<Result<Vec<_>, _>>()?;
             let points = Points { tiebreaks: vec![0; ids.first().map_or(0, Vec::len)], ids };
-            let cutter = Cutter { keys: Some(&ranges), sizing: Sizing::default(), ties: Ties::Keep };
+            let cutter = Cutter { keys: Some(ranges), queries, sizing: Sizing::default(), ties: Ties::Keep };
             buckets = Tree::grow(&points, 1.0, &mut 0, &|points, share| {
                 (share * files >= 2.0 * min_files)
                     .then(|| cutter.coarse_cut(points, share * files, min_files))
@@ -118,6 +137,6 @@ impl KeyModel {
                 break;
             }
         }
-        Ok(Self { ranges, curve, buckets })
+        Ok(Self { buckets, ..self })
     }
 }

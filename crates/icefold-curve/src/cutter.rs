@@ -4,85 +4,20 @@
 //! cell is instead cut into slabs along one key, at that cell's own quantiles, and each slab in turn likewise.
 //! Every file is then a box, and no two overlap.
 
+use crate::cut::{Cut, Points, Ties, coordinate};
 use crate::estimate::{Extent, best_share};
+use crate::queries::Query;
+use crate::query_cuts::{self, Cell, Scored};
 use crate::range_ids::RangeIds;
 use crate::sizing::{Sizing, TOLERANCE};
-
-/// A sample of a cell's rows.
-#[derive(Debug, Clone, Default)]
-pub struct Points {
-    /// For each key, the rows' range ids.
-    pub ids: Vec<Vec<u32>>,
-    /// A number for each row that tells it from rows with the same id, such as its position.
-    pub tiebreaks: Vec<u32>,
-}
-
-impl Points {
-    /// The number of rows.
-    pub fn len(&self) -> usize {
-        self.tiebreaks.len()
-    }
-
-    /// Whether there are no rows.
-    pub fn is_empty(&self) -> bool {
-        self.tiebreaks.is_empty()
-    }
-
-    /// The rows of each slab of `cut`.
-    pub fn split(&self, cut: &Cut) -> Vec<Points> {
-        let mut slabs = vec![Points { ids: vec![Vec::new(); self.ids.len()], tiebreaks: Vec::new() }; cut.slabs()];
-        for (row, &tiebreak) in self.tiebreaks.iter().enumerate() {
-            let slab = &mut slabs[cut.slab_of(self.ids[cut.key][row], tiebreak)];
-            slab.ids.iter_mut().zip(&self.ids).for_each(|(to, from)| to.push(from[row]));
-            slab.tiebreaks.push(tiebreak);
-        }
-        slabs
-    }
-}
-
-/// A division of a cell into slabs along one key.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-pub struct Cut {
-    /// The key that is cut.
-    pub key: usize,
-    /// Where each slab after the first begins.
-    starts: Vec<u64>,
-}
-
-impl Cut {
-    /// The number of slabs.
-    pub fn slabs(&self) -> usize {
-        self.starts.len() + 1
-    }
-
-    /// The slab of a row that has the range id `id` on [`Self::key`].
-    #[inline]
-    pub fn slab_of(&self, id: u32, tiebreak: u32) -> usize {
-        let place = coordinate(id, tiebreak);
-        self.starts.partition_point(|&start| start <= place)
-    }
-}
-
-fn coordinate(id: u32, tiebreak: u32) -> u64 {
-    u64::from(id) << 32 | u64::from(tiebreak)
-}
-
-/// Which rows of equal range id a cut may part, when it must to keep files near their size.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Ties {
-    /// Any.
-    Split,
-    /// Only rows of equal value, so that the slabs are in order.
-    SplitEqualValues,
-    /// None.
-    Keep,
-}
 
 /// Chooses cuts.
 #[derive(Debug, Clone, Copy)]
 pub struct Cutter<'a> {
     /// The distribution of each key. Without it, ids are taken to be ranks of distinct values.
     pub keys: Option<&'a [RangeIds]>,
+    /// The workload to cut for, which needs `keys`. Without one, lookups on every key count alike.
+    pub queries: Option<&'a [Query]>,
     /// The acceptable file sizes.
     pub sizing: Sizing,
     /// Which ties may be parted.
@@ -93,20 +28,42 @@ pub struct Cutter<'a> {
 const MAX_SLABS: usize = 64;
 /// How far, in files, a cut moves to fall between values without further thought.
 const SHORT_MOVE: f64 = 0.04;
+/// How many times its least size a cell may be, and stay whole because no coarse cut serves the workload well.
+const MAX_UNCUT: f64 = 6.0;
 
 impl Cutter<'_> {
     /// How many rows to sample from a cell of `size` files.
-    pub fn sample_rows(size: f64) -> usize {
-        ((1024.0 * size) as usize).clamp(4096, 65_536)
+    pub fn sample_rows(&self, size: f64) -> usize {
+        match self.queries {
+            Some(_) => query_cuts::sample_rows(size),
+            None => ((1024.0 * size) as usize).clamp(4096, 65_536),
+        }
+    }
+
+    /// The candidates for the workload, best last, if there is one.
+    fn for_queries(&self, points: &Points, size: f64) -> Option<Vec<Scored>> {
+        let mut all = Cell::new(self.keys?, self.queries?, points, size, self.sizing, self.ties).candidates();
+        all.sort_by(|a, b| a.gain.total_cmp(&b.gain).then(b.cut.key.cmp(&a.cut.key)));
+        Some(all)
     }
 
     /// The best first cut of a cell that holds `size` files' worth, or `None` if it is one file or cannot be cut.
     pub fn cut(&self, points: &Points, size: f64) -> Option<Cut> {
+        if let Some(mut all) = self.for_queries(points, size) {
+            return all.pop().map(|best| best.cut);
+        }
         best(self.candidates(points, size, 0.0).into_iter()).map(|best| best.cut)
     }
 
     /// The best cut into slabs of at least `min_size` files each, unless that costs skipping.
     pub fn coarse_cut(&self, points: &Points, size: f64, min_size: f64) -> Option<Cut> {
+        if let Some(all) = self.for_queries(points, size) {
+            let least = 0.95 * all.last()?.gain;
+            let as_good = all.into_iter().rfind(|own| own.smallest >= min_size && own.gain >= least);
+            // A large cell is cut all the same, as if for larger files, or it would be one writer's work.
+            let anyway = || (size >= MAX_UNCUT * min_size).then(|| self.for_queries(points, size / min_size)?.pop())?;
+            return as_good.or_else(anyway).map(|best| best.cut);
+        }
         let candidates = self.candidates(points, size, min_size);
         let lowest = candidates.iter().map(|candidate| candidate.cost).fold(f64::INFINITY, f64::min);
         let coarse = |candidate: &Candidate| candidate.smallest >= min_size && candidate.cost <= 1.01 * lowest;
@@ -189,7 +146,7 @@ impl Cutter<'_> {
             let (before, first) = (axis.sorted[position - 1].0, axis.sorted[position].0);
             if before >> 32 == first >> 32 { first } else { first >> 32 << 32 }
         };
-        let cut = Cut { key, starts: positions.iter().map(start_of).collect() };
+        let cut = Cut::new(key, positions.iter().map(start_of).collect());
         let mut candidate = Candidate { cut, cost: 0.0, smallest: size, deviation: 0.0 };
         let edges = [&[0], positions, &[points.len()]].concat();
         for edge in edges.windows(2) {
@@ -285,7 +242,7 @@ mod tests {
         let columns: Vec<_> = (0..keys).map(|k| Float64Array::from_iter_values(table.iter().map(|r| r[k]))).collect();
         let maps: Vec<_> = columns.iter().map(|column| RangeIds::from_sample(column, 8192).unwrap()).collect();
         let ids = maps.iter().zip(&columns).map(|(map, column)| map.ids(column).unwrap()).collect();
-        let cutter = Cutter { keys: Some(&maps), sizing: Sizing::default(), ties: Ties::Split };
+        let cutter = Cutter { keys: Some(&maps), queries: None, sizing: Sizing::default(), ties: Ties::Split };
 
         let mut outcome = Outcome { shares: vec![0.0; keys], sizes: Vec::new() };
         let mut cells = vec![Points { ids, tiebreaks: (0..rows as u32).collect() }];

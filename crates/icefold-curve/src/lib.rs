@@ -1,7 +1,7 @@
 //! The geometry of clustering: range ids, space-filling curves, and where files are cut.
 //!
 //! [`RangeIds`] turns a key of any type into evenly spread integers, [`Curve`] orders rows by them, and
-//! [`Cutter`] divides rows into boxes. Nothing here does I/O.
+//! [`Cutter`] divides rows into boxes, evenly or for some [`queries`]. Nothing here does I/O.
 //!
 //! This crate is a part of [Icefold](https://docs.rs/icefold) and makes no promise of a stable API.
 //!
@@ -17,16 +17,22 @@
 
 pub mod buckets;
 mod curve;
+mod cut;
 mod cutter;
 mod estimate;
 mod key;
+mod outcome;
+pub mod queries;
+mod query_cuts;
 mod range_ids;
 mod sizing;
 mod sort;
 
 pub use curve::{Curve, MAX_KEYS};
-pub use cutter::{Cut, Cutter, Points, Ties};
+pub use cut::{Cut, Points, Ties};
+pub use cutter::Cutter;
 pub use estimate::{Extent, best_share};
+pub use outcome::Cuts;
 pub use range_ids::{RangeIds, Span};
 pub use sizing::Sizing;
 pub use sort::{rank_bytes, sort_by_key};

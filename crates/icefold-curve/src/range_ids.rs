@@ -37,19 +37,31 @@ const FULL_WIDTH: u64 = 1 << 32;
 impl RangeIds {
     /// Learns at most `max_boundaries` boundaries from `sample`, which may be in any order.
     pub fn from_sample(sample: &dyn Array, max_boundaries: usize) -> Result<Self, ArrowError> {
+        Self::with_boundaries(sample, max_boundaries, &arrow::array::NullArray::new(0))
+    }
+
+    /// The same, where each of the `wanted` values is a boundary too, so that a cut can fall exactly beside it.
+    pub fn with_boundaries(sample: &dyn Array, max_boundaries: usize, wanted: &dyn Array) -> Result<Self, ArrowError> {
         if let Some(dictionary) = sample.as_any_dictionary_opt() {
             let plain = arrow::compute::take(dictionary.values(), dictionary.keys(), None)?;
-            return Self::from_sample(&plain, max_boundaries);
+            return Self::with_boundaries(&plain, max_boundaries, wanted);
         }
         let nulls = sample.logical_nulls();
         let valid = (0..sample.len()).filter(|&row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
+        let wanted = Keys::of(wanted)?;
         let of_bytes = |values: Vec<&[u8]>| {
-            let (bounds, counts) = quantiles(values, max_boundaries);
+            let wanted = match &wanted {
+                Keys::Bytes(wanted) => wanted.clone(),
+                Keys::Decimals(wanted) => wanted.iter().map(|value| &value[..]).collect(),
+                Keys::Numbers(_) => Vec::new(),
+            };
+            let (bounds, counts) = quantiles(values, max_boundaries, wanted);
             (bounds.iter().map(|b| prefix(b)).collect(), bounds.into_iter().map(Box::from).collect(), counts)
         };
         let (numbers, texts, mut counts): (Vec<u64>, Vec<Box<[u8]>>, Vec<u64>) = match Keys::of(sample)? {
             Keys::Numbers(values) => {
-                let (bounds, counts) = quantiles(valid.map(|row| values[row]).collect(), max_boundaries);
+                let wanted = if let Keys::Numbers(wanted) = &wanted { wanted.clone() } else { Vec::new() };
+                let (bounds, counts) = quantiles(valid.map(|row| values[row]).collect(), max_boundaries, wanted);
                 (bounds, Vec::new(), counts)
             }
             Keys::Bytes(values) => of_bytes(valid.map(|row| values[row]).collect()),
@@ -90,6 +102,16 @@ impl RangeIds {
             (!nulls.inner()).set_indices().for_each(|row| ids[row] = null_id);
         }
         Ok(ids)
+    }
+
+    /// The id of null, which is below every other.
+    pub fn null_id(&self) -> u32 {
+        self.ids[0]
+    }
+
+    /// The share of rows that are null.
+    pub fn null_share(&self) -> f64 {
+        self.edges[1] as f64 / FULL_WIDTH as f64
     }
 
     /// What `id`, a result of [`Self::ids`], stands for.
@@ -143,18 +165,29 @@ impl RangeIds {
 }
 
 /// The boundaries, and how many values fall in each gap and on each boundary.
-fn quantiles<T: Ord + Copy>(mut values: Vec<T>, max_boundaries: usize) -> (Vec<T>, Vec<u64>) {
+fn quantiles<T: Ord + Copy>(mut values: Vec<T>, max_boundaries: usize, mut wanted: Vec<T>) -> (Vec<T>, Vec<u64>) {
     values.sort_unstable();
+    wanted.sort_unstable();
+    wanted.dedup();
+    let mut wanted = wanted.into_iter().peekable();
     let keep_all = values.chunk_by(T::eq).count() <= max_boundaries;
     let step = if keep_all { 1 } else { values.len().div_ceil(max_boundaries.max(1)) as u64 };
     let (mut bounds, mut counts, mut gap) = (Vec::new(), Vec::new(), 0);
     for run in values.chunk_by(T::eq) {
-        if gap + run.len() as u64 >= step {
+        while let Some(unseen) = wanted.next_if(|value| *value < run[0]) {
+            bounds.push(unseen);
+            counts.extend([std::mem::take(&mut gap), 0]);
+        }
+        if wanted.next_if_eq(&run[0]).is_some() || gap + run.len() as u64 >= step {
             bounds.push(run[0]);
             counts.extend([std::mem::take(&mut gap), run.len() as u64]);
         } else {
             gap += run.len() as u64;
         }
+    }
+    for unseen in wanted {
+        bounds.push(unseen);
+        counts.extend([std::mem::take(&mut gap), 0]);
     }
     counts.push(gap);
     (bounds, counts)
@@ -211,6 +244,14 @@ mod tests {
                 assert_eq!(values[at - 1], values[at]);
             }
         }
+    }
+
+    #[test]
+    fn a_wanted_boundary_has_an_id_of_its_own_whether_or_not_it_was_sampled() {
+        let sample = Int64Array::from_iter_values((0..1000).map(|value| 10 * value));
+        let map = RangeIds::with_boundaries(&sample, 4, &Int64Array::from(vec![20_000, 55, -7, 70, 55])).unwrap();
+        let ids = map.ids(&Int64Array::from(vec![-8, -7, 54, 55, 56, 70, 71, 19_999, 20_000, 20_001])).unwrap();
+        assert!(ids.is_sorted_by(|a, b| a < b), "{ids:?}");
     }
 
     #[test]

@@ -6,6 +6,7 @@ mod auto;
 mod failure;
 mod history;
 mod http;
+mod learning;
 mod listen;
 mod log;
 mod metrics;
@@ -49,6 +50,7 @@ pub async fn serve(
     }
     ready();
     auto::watch(&service)?;
+    service.keep_learning();
     stop.await;
     service.shut_down().await;
     Ok(())

@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use datafusion::prelude::SessionContext;
+use futures::FutureExt;
 use icefold::{IcefoldContext, hosting};
+use icefold_base::resources::Resources;
 use icefold_storage::Fence;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -15,6 +18,7 @@ use tokio_util::task::TaskTracker;
 use crate::Options;
 use crate::failure::{Failure, Kind, Result};
 use crate::history::History;
+use crate::learning::Learning;
 use crate::metrics::Counters;
 use crate::tables::registry::Registry;
 use crate::tables::watched::Shared;
@@ -29,6 +33,9 @@ pub(crate) struct Service {
     pub(crate) has_ports: bool,
     pub(crate) history: Arc<History>,
     pub(crate) registry: Registry,
+    pub(crate) learning: Learning,
+    /// For what the server works out by itself.
+    pub(crate) resources: Resources,
     pub(crate) counters: Counters,
     pub(crate) query_places: Arc<Semaphore>,
     cancellable: Mutex<HashMap<String, CancellationToken>>,
@@ -53,7 +60,9 @@ impl Service {
         let around = Fence::around(&options.locations)?.hiding(&options.history)?;
         let fence = options.private_files.iter().try_fold(around, |fence, file| fence.hiding(file))?;
         Ok(Arc::new(Self {
+            resources: hosting::resources(&base),
             base,
+            learning: Learning::default(),
             fence,
             query_pool: Arc::new(GreedyMemoryPool::new(options.memory_limit - for_runs)),
             run_memory: for_runs / options.max_runs.max(1),
@@ -76,7 +85,32 @@ impl Service {
 
     /// What a look at a table needs.
     pub(crate) fn shared(&self) -> Shared<'_> {
-        Shared { history: &self.history, interval: self.options.interval, has_ports: self.has_ports }
+        Shared {
+            history: &self.history,
+            resources: &self.resources,
+            interval: self.options.interval,
+            has_ports: self.has_ports,
+        }
+    }
+
+    /// Stores what queries have shown, once in each interval, until the service stops.
+    pub(crate) fn keep_learning(self: &Arc<Self>) {
+        /// How long stopping waits for the last of it.
+        const GRACE: Duration = Duration::from_secs(5);
+        let own = self.clone();
+        let learn = async move {
+            while !own.stopping.is_cancelled() {
+                own.stopping.run_until_cancelled(tokio::time::sleep(own.options.interval)).await;
+                let is_last = own.stopping.is_cancelled();
+                tokio::select! {
+                    () = own.learning.store(is_last, &own.resources) => {}
+                    () = own.stopping.cancelled().then(|()| tokio::time::sleep(GRACE)) => {}
+                }
+            }
+        };
+        if !self.options.is_read_only {
+            self.tasks.spawn(learn);
+        }
     }
 
     pub(crate) fn query_place(&self) -> Result<OwnedSemaphorePermit> {

@@ -14,6 +14,7 @@ use futures::TryStreamExt;
 use icefold::{IcefoldContext, Listener, Report, hosting};
 use icefold_base::error;
 use icefold_sql::{Dialect, DialectChoice};
+use icefold_table::{Table, workload};
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
@@ -42,6 +43,7 @@ struct Said {
     files_read: u64,
     files_skipped: u64,
     filters: Vec<Filter>,
+    scans: Vec<(Table, workload::Filter)>,
     committed: Option<i64>,
 }
 
@@ -53,6 +55,7 @@ impl Listener for Heard {
     fn report(&self, report: &Report) {
         let mut said = self.0.lock();
         said.committed = report.committed_snapshot_id().or(said.committed);
+        said.scans.extend(hosting::scanned(report).map(|(table, predicate)| (table.clone(), predicate.into())));
         let report = report.as_json();
         if report["report-type"] == "scan-report" {
             said.files_read += report["metrics"]["result-data-files"]["value"].as_u64().unwrap_or(0);
@@ -243,6 +246,9 @@ impl Record {
         query.state = State::after(failure);
         query.error = failure.filter(|failure| !failure.is_cancelled()).map(|failure| failure.message.clone());
         self.service.counters.count_query(query);
+        if failure.is_none() && !self.service.options.is_read_only {
+            said.scans.drain(..).for_each(|(table, filter)| self.service.learning.add(table, filter));
+        }
         let (history, query, filters) =
             (self.service.history.clone(), query.clone(), std::mem::take(&mut said.filters));
         Some(self.service.tasks.spawn(async move { history.add_query(query, filters).await }))

@@ -104,7 +104,7 @@ pub struct CreateTable {
     pub columns: Vec<ColumnDefinition>,
     pub using: Option<String>,
     pub partitioned_by: Vec<PartitionTerm>,
-    pub cluster_by: Vec<Name>,
+    pub cluster_by: Option<ClusterBy>,
     pub location: Option<String>,
     /// With the COMMENT clause among them.
     pub properties: Options,
@@ -148,12 +148,21 @@ pub struct PartitionTerm {
     pub column: Name,
 }
 
+/// What follows `CLUSTER BY`.
+#[derive(Debug, Clone, PartialEq)]
+pub enum ClusterBy {
+    /// These columns.
+    Keys(Vec<Name>),
+    /// Whatever serves the table's workload.
+    Auto,
+}
+
 /// What an `ALTER TABLE` does.
 #[derive(Debug, Clone, PartialEq)]
 #[allow(missing_docs, reason = "each field is the clause of the same name")]
 pub enum TableChange {
-    /// `CLUSTER BY (...)`, or with no keys `CLUSTER BY NONE`.
-    ClusterBy(Vec<Name>),
+    /// `CLUSTER BY ...`, or with nothing `CLUSTER BY NONE`.
+    ClusterBy(Option<ClusterBy>),
     /// `SET TBLPROPERTIES (...)`
     SetProperties(Options),
     /// `UNSET TBLPROPERTIES (...)`

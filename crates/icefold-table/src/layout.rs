@@ -12,11 +12,17 @@ use icefold_curve::Curve;
 use crate::TableVersion;
 use crate::partition::Term;
 use crate::schema::{ColumnPath, comparable_rows};
+use crate::workload::Workload;
 
 /// The table property that holds the `CLUSTER BY` keys: field ids, separated by commas.
 pub const CLUSTER_KEYS: &str = "icefold.cluster-by.field-ids";
-/// The table property that chooses the curve for those keys.
+/// The table property that is `true` after `CLUSTER BY AUTO`.
+pub const CLUSTER_AUTO: &str = "icefold.cluster-by.auto";
+/// The table property that chooses the curve for the keys.
 pub const CLUSTER_CURVE: &str = "icefold.cluster-by.curve";
+
+/// The fingerprint of files whose rows are as they came.
+pub const PACKED: &str = "p";
 
 /// How rows are arranged in files.
 #[derive(Debug, Clone, PartialEq)]
@@ -27,6 +33,8 @@ pub enum Layout {
     Sorted(Vec<SortKey>),
     /// Each file a box in the space of these keys, its rows along the curve.
     Curve(Curve, Vec<ColumnPath>),
+    /// Each file a box that is cut for the workload, on these of its columns.
+    Auto(Arc<Workload>, Vec<ColumnPath>),
 }
 
 /// One key of an order.
@@ -39,8 +47,23 @@ pub struct SortKey {
 }
 
 impl Layout {
-    /// What the table asks for: its `CLUSTER BY` keys, else its sort order, else nothing.
+    /// Whether the table says `CLUSTER BY AUTO`.
+    pub fn is_auto(table: &TableVersion) -> Result<bool> {
+        table.properties().flag(CLUSTER_AUTO, false)
+    }
+
+    /// The layout for the table's workload, if it has one that partitions do not serve already.
+    pub fn of_workload(table: &TableVersion) -> Result<Option<Self>> {
+        let Some(workload) = Workload::of(table)? else { return Ok(None) };
+        let columns = workload.columns(table);
+        Ok((!columns.iter().all(|own| table.is_partitioned_by(own))).then(|| Self::Auto(Arc::new(workload), columns)))
+    }
+
+    /// What the table asks for: its workload or its `CLUSTER BY` keys, else its sort order, else nothing.
     pub fn of_table(table: &TableVersion) -> Result<Self> {
+        if Self::is_auto(table)? {
+            return Self::of_workload(table)?.map_or_else(|| Self::of_sort_order(table), Ok);
+        }
         let ids = |text: &str| text.split(',').map(|id| id.trim().parse().ok()).collect::<Option<Vec<i32>>>();
         let within_limit = |text: &str| ids(text).filter(|ids| ids.len() <= icefold_curve::MAX_KEYS);
         let curve = table.properties().choice(CLUSTER_CURVE, &[("zorder", Curve::Z), ("hilbert", Curve::Hilbert)])?;
@@ -73,7 +96,7 @@ impl Layout {
         match self {
             Self::Packed => Vec::new(),
             Self::Sorted(keys) => keys.iter().map(|key| &key.term.column).collect(),
-            Self::Curve(_, columns) => columns.iter().collect(),
+            Self::Curve(_, columns) | Self::Auto(_, columns) => columns.iter().collect(),
         }
     }
 
@@ -81,8 +104,23 @@ impl Layout {
     pub fn curve(&self) -> Option<Curve> {
         match self {
             Self::Curve(curve, columns) if columns.len() > 1 => Some(*curve),
+            Self::Auto(_, columns) if columns.len() > 1 => Some(Curve::Z),
             _ => None,
         }
+    }
+
+    /// How many of the first [`Self::columns`] the curve runs through.
+    pub fn curve_keys(&self) -> usize {
+        match self {
+            // Pages are too few to be told apart on more.
+            Self::Auto(_, columns) => columns.len().min(3),
+            _ => self.columns().len(),
+        }
+    }
+
+    /// Whether a file whose name has `fingerprint` was cut for another version of the same workload.
+    pub fn succeeds(&self, fingerprint: &str) -> bool {
+        matches!(self, Self::Auto(..)) && fingerprint.starts_with('a')
     }
 
     /// What range ids are taken of, given the values of [`Self::columns`]: for a curve those, else one sort key.
@@ -101,7 +139,8 @@ impl Layout {
     /// file names, so it must never change.
     pub fn fingerprint(&self) -> String {
         let (letter, keys): (char, Vec<String>) = match self {
-            Self::Packed => return "p".into(),
+            Self::Packed => return PACKED.into(),
+            Self::Auto(workload, _) => return format!("a{:08x}", workload.checksum()),
             Self::Sorted(keys) => {
                 let spell = |SortKey { term, options }: &SortKey| {
                     format!("{}:{}:{}:{}", term.column.id, term.transform, options.descending, options.nulls_first)
@@ -143,6 +182,7 @@ impl fmt::Display for Layout {
         };
         let (name, keys): (_, Vec<String>) = match self {
             Self::Packed => return f.write_str("BINPACK"),
+            Self::Auto(..) => return f.write_str("CLUSTER BY AUTO"),
             Self::Sorted(keys) => ("SORT", keys.iter().map(spell).collect()),
             Self::Curve(curve, columns) => (
                 if *curve == Curve::Z { "ZORDER" } else { "HILBERT" },

@@ -30,6 +30,7 @@ pub mod transform;
 pub mod uuid_order;
 pub mod value;
 mod version;
+pub mod workload;
 
 pub use table::Table;
 pub use table_name::TableName;

@@ -20,7 +20,8 @@ pub enum Value {
     Bytes(Box<[u8]>),
 }
 
-pub(crate) const MICROS_PER_DAY: i128 = 86_400_000_000;
+/// The length of a day in UTC.
+pub const MICROS_PER_DAY: i128 = 86_400_000_000;
 
 impl Value {
     /// Reads Iceberg's binary form, which may date from before the column was widened to `kind`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use iceberg::spec::{
     FormatVersion, MAIN_BRANCH, NestedFieldRef, PrimitiveType, Schema, SchemaRef, SnapshotRef, SnapshotReference,
-    SortOrder, TableMetadata, TableMetadataBuilder, UnboundPartitionSpec,
+    SortOrder, TableMetadata, TableMetadataBuilder, Transform, UnboundPartitionSpec,
 };
 use icefold_base::settings::{self, Scope, Work};
 use icefold_base::{Result, bail, error, names};
@@ -193,6 +193,12 @@ impl TableVersion {
     /// A primitive field in its latest form, even if it has been dropped.
     pub fn column_ever(&self, id: i32) -> Option<ColumnPath> {
         self.schemas_newest_first().find_map(|schema| ColumnPath::by_id(schema.as_struct().fields(), id))
+    }
+
+    /// Whether new files have one value of `column` each.
+    pub fn is_partitioned_by(&self, column: &ColumnPath) -> bool {
+        let fields = self.metadata().default_partition_spec().fields();
+        fields.iter().any(|field| field.source_id == column.id && field.transform == Transform::Identity)
     }
 
     /// A primitive field's latest type, even if it has been dropped.

@@ -29,6 +29,7 @@ from remote.minio import BUCKET
 from remote.process import HOST, SECRET
 from rows import assert_same_rows
 from samples import every_type, points
+from workloads import FILTERS, learn, share_planned
 
 LARGE = points(40_000)
 DATA = LARGE.slice(0, 10_000)
@@ -135,6 +136,16 @@ def share_read(warehouse, name, key):
     sought = DATA[key].to_pylist()[:2000]
     read = mean(sum(rows for low, high, rows in files if low <= one <= high) for one in sought)
     return read / sum(rows for _, _, rows in files)
+
+
+def test_executors_cut_for_the_workload(cluster, remote, warehouse):
+    name = warehouse.create(LARGE, files=4)
+    learn(remote, name, FILTERS)
+    before = cluster.tasks("Write")
+    remote.optimize(name, "", SMALL_FILES)
+    assert cluster.tasks("Write") > before + 1
+    assert share_planned(warehouse.table(name), FILTERS) < 0.06
+    assert_holds(warehouse, name, LARGE)
 
 
 def test_one_group_is_spread_over_both_executors(cluster, lake, lake_conf, connect):

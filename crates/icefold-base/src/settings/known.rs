@@ -139,8 +139,8 @@ pub(super) const SETTINGS: &[(Scope, Class, &str)] = &[
         icefold.auto-optimize.min-clustering-gain icefold.auto-optimize.max-manifests
         icefold.auto-optimize.max-bytes-per-run icefold.auto-expire icefold.auto-expire.interval-ms
         icefold.auto-remove-orphans icefold.auto-remove-orphans.interval-ms icefold.expire.max-checkpoint-age-ms
-        icefold.delete-imported-files icefold.cluster-by.field-ids icefold.cluster-by.curve icefold.changes.*
-        icefold.changes-witness.* icefold.imported.*"),
+        icefold.delete-imported-files icefold.cluster-by.field-ids icefold.cluster-by.curve icefold.cluster-by.auto
+        icefold.workload icefold.changes.* icefold.changes-witness.* icefold.imported.*"),
     (Table, Obeyed, "format-version gc.enabled history.expire.max-snapshot-age-ms history.expire.min-snapshots-to-keep
         history.expire.max-ref-age-ms commit.retry.* commit.status-check.* commit.manifest.*
         commit.manifest-merge.enabled schema.name-mapping.default write.data.path write.metadata.*

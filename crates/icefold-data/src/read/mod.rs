@@ -29,7 +29,8 @@ use icefold_base::resources::spawn;
 use icefold_base::{Result, error};
 use icefold_storage::local_path;
 use icefold_table::footer::OpenFile;
-use icefold_table::predicate::Predicate;
+use icefold_table::manifest::Entry;
+use icefold_table::predicate::{Predicate, Summary};
 use icefold_table::scan::Split;
 use icefold_table::schema::Form;
 use icefold_table::{TableVersion, name_mapping};
@@ -174,6 +175,19 @@ impl Reader {
             started.pop_front()
         };
         stream::iter(std::iter::from_fn(next)).flatten().boxed()
+    }
+
+    /// The rows of each row group of a file, and what its footer says of each of the fields with these `ids`.
+    pub async fn row_groups(
+        self: &Arc<Self>,
+        entry: &Arc<Entry>,
+        ids: &[i32],
+    ) -> Result<Vec<(u64, Vec<Option<Summary>>)>> {
+        let summarize = async {
+            let file = OpenFile::open(self.table.storage(), &entry.file).await?;
+            Ok(prune::summaries(&FilePlan::new(self.clone(), entry.clone(), file)?, ids))
+        };
+        guarded(summarize).await.map_err(|error| error.context(format_args!("cannot read {}", entry.file.path)))
     }
 
     fn without(

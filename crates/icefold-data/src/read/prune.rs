@@ -96,6 +96,15 @@ pub(super) async fn select(plan: &mut FilePlan, bytes: &Range<u64>) -> Result<Ve
     Ok(selected)
 }
 
+/// The rows of each row group, and what it may hold in each of the fields with these `ids`, if the file says.
+pub(super) fn summaries(plan: &FilePlan, ids: &[i32]) -> Vec<(u64, Vec<Option<Summary>>)> {
+    let columns = Vec::from_iter(ids.iter().map(|&id| Column::find(plan, id)));
+    let summarize = |group: &RowGroupMetaData| {
+        (group.num_rows() as u64, columns.iter().map(|own| Some(own.as_ref()?.bounded.summary(group))).collect())
+    };
+    plan.file.metadata.row_groups().iter().map(summarize).collect()
+}
+
 fn ranges_of(selection: RowSelection) -> Vec<Range<usize>> {
     let mut end = 0;
     let stretches = selection.iter().map(|selector| {

@@ -1,15 +1,15 @@
 //! Divides rows into buckets, and has each bucket cut into files.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
-use icefold_base::Result;
 use icefold_base::resources::run_all;
-use icefold_curve::Curve;
+use icefold_base::{Result, error};
 use icefold_curve::buckets::{Buckets, KeyModel, Tree};
+use icefold_table::layout::Layout;
 use icefold_table::manifest::DataFile;
 use icefold_table::partition::Partition;
 use tokio::sync::Mutex;
@@ -29,8 +29,8 @@ const PROBE_ROWS: usize = 50_000;
 pub enum Keying {
     /// Each key's range id by this model, and then the position on the curve or the sort key.
     Located(Arc<KeyModel>),
-    /// The keys of this curve, or one sort key. They are sampled once all rows have been seen.
-    Raw(Option<Curve>),
+    /// The keys of this layout's curve, or one sort key. They are sampled once all rows have been seen.
+    Raw(Layout),
 }
 
 /// Rows by partition and bucket.
@@ -170,7 +170,7 @@ async fn settle(
     let guess = writer.bytes_per_row.unwrap_or(largest.bytes() as f64 / largest.rows() as f64 / 3.0);
     let model = match &keying {
         Keying::Located(model) => model.clone(),
-        Keying::Raw(curve) => {
+        Keying::Raw(layout) => {
             let files = largest.rows() as f64 * guess / writer.capacity();
             let mut sample = Sample::new(largest.rows() as u64, files);
             let keys = writer.format.columns.len()..largest.width();
@@ -180,11 +180,13 @@ async fn settle(
                     sample.add(lots, take(&arrays(&chunk.columns)?, &rows)?)
                 })
                 .await?;
-            Arc::new(KeyModel::new(&sample.finish()?, *curve, files, Buckets::One)?)
+            let model = sample.model(layout, files, Buckets::One)?;
+            Arc::new(model.ok_or_else(|| error!(Internal, "rows were held, and none was sampled"))?)
         }
     };
     let is_located = matches!(keying, Keying::Located(_));
-    let own = Arc::new(PartitionWriter { writer, partition, model, is_located, shared, bytes_per_row: guess.into() });
+    let (bytes_per_row, row_group_rows) = (guess.into(), OnceLock::new());
+    let own = Arc::new(PartitionWriter { writer, partition, model, is_located, shared, bytes_per_row, row_group_rows });
 
     let mut bytes_per_row = guess;
     if buckets.len() > 1 {

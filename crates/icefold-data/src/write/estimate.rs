@@ -52,7 +52,7 @@ pub async fn size_ratio(
         let ids =
             keys.iter().map(|key| RangeIds::from_sample(key, MAX_ROWS)?.ids(key)).collect::<Result<Vec<_>, _>>()?;
         let positions = match layout.curve() {
-            Some(curve) => curve.positions(&Vec::from_iter(ids.iter().map(Vec::as_slice))),
+            Some(curve) => curve.positions(&Vec::from_iter(ids.iter().take(layout.curve_keys()).map(Vec::as_slice))),
             None => ids.concat().into_iter().map(u64::from).collect(),
         };
         order = positions.into_iter().zip(0..).collect();

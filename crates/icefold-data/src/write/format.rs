@@ -20,6 +20,13 @@ use super::bounds::{Measured, MetricsMode};
 use super::location::Locations;
 use crate::columnar::Physical;
 
+const ROW_GROUP_BYTES: &str = "write.parquet.row-group-size-bytes";
+const ROW_GROUP_ROWS: &str = "write.parquet.row-group-limit";
+/// A clustered file's row groups have at least this many rows, below which readers slow down, as far as that gives
+/// these bytes. Fewer are not worth a request to an object store.
+const SMALL_ROW_GROUP_ROWS: f64 = 131_072.0;
+const SMALL_ROW_GROUP_BYTES: (f64, f64) = ((1 << 20) as f64, (16 << 20) as f64);
+
 /// How a table's data files are written.
 #[derive(Debug)]
 pub struct FileFormat {
@@ -29,10 +36,14 @@ pub struct FileFormat {
     pub(super) properties: WriterPropertiesPtr,
     pub(super) row_group_bytes: u64,
     pub(super) row_group_rows: usize,
+    /// Whether row groups may be smaller than that, to skip more.
+    sizes_row_groups: bool,
     pub(super) bloom_filter_max_bytes: usize,
     /// About what a file of one row group takes beside its pages.
     pub(super) overhead: usize,
     pub(super) sort_order_id: i32,
+    /// How many of the keys order the rows within a row group.
+    pub(super) curve_keys: usize,
     pub(super) spec: Spec,
     pub(super) locations: Locations,
     warnings: Vec<String>,
@@ -82,7 +93,7 @@ impl FileFormat {
         }
         let arrow = Form::new(Strings::Offsets).schema(fields)?;
         let schema = SchemaDescriptor::new(parquet_types::message(fields)?);
-        let row_group_rows = properties.size("write.parquet.row-group-limit", 1 << 20)? as usize;
+        let row_group_rows = properties.size(ROW_GROUP_ROWS, 1 << 20)? as usize;
         let page_rows = properties.size("write.parquet.page-row-limit", 20_000)? as usize;
         let versions = [("v1", WriterVersion::PARQUET_1_0), ("v2", WriterVersion::PARQUET_2_0)];
         let mut writer = WriterProperties::builder()
@@ -145,9 +156,12 @@ impl FileFormat {
         }
         Ok(Self {
             overhead: 80 + leaves.iter().map(|leaf| 90 + 2 * leaf.descriptor.name().len()).sum::<usize>(),
-            row_group_bytes: properties.size("write.parquet.row-group-size-bytes", 128 << 20)?,
+            row_group_bytes: properties.size(ROW_GROUP_BYTES, 128 << 20)?,
+            sizes_row_groups: *layout != Layout::Packed
+                && [ROW_GROUP_BYTES, ROW_GROUP_ROWS].iter().all(|key| properties.get(key).is_none()),
             bloom_filter_max_bytes: properties.size("write.parquet.bloom-filter-max-bytes", 1 << 20)? as usize,
             properties: Arc::new(writer.build()),
+            curve_keys: layout.curve_keys(),
             sort_order_id: layout.sort_order_id(table),
             spec: table.spec(spec_id)?.clone(),
             locations: Locations::new(table)?,
@@ -157,6 +171,35 @@ impl FileFormat {
             row_group_rows,
             warnings,
         })
+    }
+
+    /// The most rows of a row group.
+    pub(super) fn large_row_group(&self, bytes_per_row: f64) -> usize {
+        ((self.row_group_bytes as f64 / bytes_per_row) as usize).clamp(1, self.row_group_rows)
+    }
+
+    /// The fewest rows that a row group is given for the sake of skipping, unless the table sets the size.
+    pub(super) fn small_row_group(&self, bytes_per_row: f64) -> Option<usize> {
+        let bytes = (SMALL_ROW_GROUP_ROWS * bytes_per_row).clamp(SMALL_ROW_GROUP_BYTES.0, SMALL_ROW_GROUP_BYTES.1);
+        self.sizes_row_groups.then(|| ((bytes / bytes_per_row) as usize).clamp(1, self.row_group_rows))
+    }
+
+    /// About how many row groups a file of this size has.
+    pub fn row_groups_in(&self, rows: f64, bytes: f64) -> f64 {
+        let bytes_per_row = bytes.max(1.0) / rows.max(1.0);
+        match self.small_row_group(bytes_per_row) {
+            Some(each) => (rows / each as f64).round().max(1.0),
+            None => (rows / self.large_row_group(bytes_per_row) as f64).ceil().max(1.0),
+        }
+    }
+
+    /// The length that the table cuts a column's bounds to, if it does. Zero is no bounds at all.
+    pub fn bound_length(&self, id: i32) -> Option<usize> {
+        match self.leaves.iter().find(|leaf| leaf.id == id)?.metrics {
+            MetricsMode::None | MetricsMode::Counts => Some(0),
+            MetricsMode::Truncate(length) => Some(length),
+            MetricsMode::Key | MetricsMode::Full => None,
+        }
     }
 
     /// What a manifest is told of the column with this id.

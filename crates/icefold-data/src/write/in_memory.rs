@@ -13,7 +13,7 @@ use arrow::datatypes::UInt64Type;
 use icefold_base::resources::run_all;
 use icefold_base::{Result, bail};
 use icefold_curve::buckets::split;
-use icefold_curve::{Cutter, Points, Ties, rank_bytes, sort_by_key};
+use icefold_curve::{Cutter, Points, Sizing, Ties, rank_bytes, sort_by_key};
 use icefold_table::manifest::DataFile;
 
 use super::file::OutputFile;
@@ -23,11 +23,11 @@ use super::sample::lot;
 use crate::columnar::{Column, Spool};
 
 pub(super) struct RowsInMemory {
-    owner: Arc<PartitionWriter>,
-    columns: Vec<Column>,
+    pub(super) owner: Arc<PartitionWriter>,
+    pub(super) columns: Vec<Column>,
     ids: Vec<ScalarBuffer<u32>>,
     /// On the curve. For a sort there are none, and the ids are exact ranks.
-    positions: Option<ScalarBuffer<u64>>,
+    pub(super) positions: Option<ScalarBuffer<u64>>,
     rows: usize,
 }
 
@@ -95,7 +95,8 @@ impl RowsInMemory {
     pub(super) async fn append_to(&self, file: &mut OutputFile) -> Result<()> {
         self.owner.writer.metrics.sort.rows.add(self.rows as u64);
         let mut bytes_per_row = *self.owner.bytes_per_row.lock();
-        self.append(file, self.in_order(&Vec::from_iter(0..self.rows as u32)), &mut bytes_per_row).await
+        let row_groups = self.row_groups(&Vec::from_iter(0..self.rows as u32), bytes_per_row).await?;
+        self.append(file, row_groups, &mut bytes_per_row).await
     }
 
     /// Encodes all rows as one row group, to learn their size.
@@ -130,12 +131,12 @@ impl RowsInMemory {
                 stack.pop();
                 continue;
             };
-            if let Some(rows) = self.sorting(|| self.cut(&rows, *bytes_per_row)) {
+            if let Some(rows) = self.cut(&rows, self.size(rows.len(), *bytes_per_row), writer.sizing) {
                 stack.push(Slabs { rows: rows.into(), bytes_per_row: *bytes_per_row, is_whole: true });
                 continue;
             }
-            let ordered = self.in_order(&rows);
-            let first = self.encode_next(&ordered, bytes_per_row).await?;
+            let mut row_groups = self.row_groups(&rows, *bytes_per_row).await?;
+            let Some(first) = self.encode_next(&mut row_groups, bytes_per_row).await? else { continue };
             let (size, drift) = (self.size(rows.len(), *bytes_per_row), (*bytes_per_row / planned - 1.0).abs());
 
             let undone = stack.iter().rposition(|slabs| !slabs.is_whole).unwrap_or(0);
@@ -155,33 +156,34 @@ impl RowsInMemory {
             if let Some(slabs) = stack.last_mut().filter(|slabs| drift > 0.08 && slabs.rows.len() > 1) {
                 (slabs.rows, slabs.bytes_per_row) = ([rejoin(slabs.rows.drain(..))].into(), *bytes_per_row);
             }
-            let (mut file, done) = (OutputFile::create(writer, &self.owner.partition)?, first.rows);
+            let mut file = OutputFile::create(writer, &self.owner.partition)?;
             file.append(first).await?;
-            self.append(&mut file, ordered.slice(done, ordered.len() - done), bytes_per_row).await?;
+            self.append(&mut file, row_groups, bytes_per_row).await?;
             return file.finish().await.map(Some);
         }
         Ok(None)
     }
 
-    /// The slabs of `rows`, unless they make one file.
-    fn cut(&self, rows: &[u32], bytes_per_row: f64) -> Option<Vec<Vec<u32>>> {
-        let size = self.size(rows.len(), bytes_per_row);
+    /// The slabs of `rows`, which are `size` files or row groups, unless that makes one.
+    pub(super) fn cut(&self, rows: &[u32], size: f64, sizing: Sizing) -> Option<Vec<Vec<u32>>> {
         let cutter = match self.positions {
-            Some(_) => self.owner.cutter(),
-            None => Cutter { keys: None, ties: Ties::Split, ..self.owner.cutter() },
+            Some(_) => Cutter { sizing, ..self.owner.cutter() },
+            None => Cutter { keys: None, queries: None, sizing, ties: Ties::Split },
         };
-        if cutter.sizing.files_for(size) < 2 {
+        if sizing.files_for(size) < 2 {
             return None;
         }
-        // One row at random from each stretch, since a fixed stride could fall in step with the data.
-        let stretches = rows.chunks(rows.len().div_ceil(Cutter::sample_rows(size)));
-        let tiebreaks: Vec<u32> = stretches.map(|some| some[lot(some[0].into()) as usize % some.len()]).collect();
-        let ids = self.ids.iter().map(|ids| tiebreaks.iter().map(|&row| ids[row as usize]).collect()).collect();
-        let cut = cutter.cut(&Points { ids, tiebreaks }, size)?;
-        Some(split(&cut, &self.ids[cut.key], 0, rows))
+        self.sorting(|| {
+            // One row at random from each stretch, since a fixed stride could fall in step with the data.
+            let stretches = rows.chunks(rows.len().div_ceil(cutter.sample_rows(size)));
+            let tiebreaks: Vec<u32> = stretches.map(|some| some[lot(some[0].into()) as usize % some.len()]).collect();
+            let ids = self.ids.iter().map(|ids| tiebreaks.iter().map(|&row| ids[row as usize]).collect()).collect();
+            let cut = cutter.cut(&Points { ids, tiebreaks }, size)?;
+            Some(split(&cut, &self.ids[cut.key], 0, rows))
+        })
     }
 
-    fn in_order(&self, rows: &[u32]) -> ScalarBuffer<u32> {
+    pub(super) fn in_order(&self, rows: &[u32]) -> ScalarBuffer<u32> {
         let mut pairs: Vec<(u64, u32)> = match &self.positions {
             Some(positions) => rows.iter().map(|&row| (positions[row as usize], row)).collect(),
             None => rows.iter().map(|&row| (self.ids[0][row as usize].into(), row)).collect(),
@@ -190,9 +192,13 @@ impl RowsInMemory {
         pairs.iter().map(|pair| pair.1).collect()
     }
 
-    /// Encodes the first of the even row groups that `rows` make, and learns from it.
-    async fn encode_next(&self, rows: &ScalarBuffer<u32>, bytes_per_row: &mut f64) -> Result<RowGroup> {
-        let writer = &self.owner.writer;
+    /// Encodes the first of `row_groups`, or as much of it as fits in one, and learns from it.
+    async fn encode_next(
+        &self,
+        row_groups: &mut VecDeque<ScalarBuffer<u32>>,
+        bytes_per_row: &mut f64,
+    ) -> Result<Option<RowGroup>> {
+        let (writer, Some(rows)) = (&self.owner.writer, row_groups.pop_front()) else { return Ok(None) };
         loop {
             let count = rows.len().div_ceil(rows.len().div_ceil(writer.row_group_rows(*bytes_per_row)));
             let row_group = writer.encode(&self.columns, rows.slice(0, count)).await?;
@@ -200,16 +206,22 @@ impl RowsInMemory {
             // A limit below what headers and dictionaries take cannot be met by any number of rows.
             let limit = (writer.format.row_group_bytes as f64).max(2.0 * writer.format.overhead as f64);
             if count == 1 || row_group.bytes() <= 1.2 * limit {
-                return Ok(row_group);
+                if count < rows.len() {
+                    row_groups.push_front(rows.slice(count, rows.len() - count));
+                }
+                return Ok(Some(row_group));
             }
             writer.metrics.rows_measured.add(count as u64);
         }
     }
 
-    async fn append(&self, file: &mut OutputFile, mut rows: ScalarBuffer<u32>, bytes_per_row: &mut f64) -> Result<()> {
-        while !rows.is_empty() {
-            let row_group = self.encode_next(&rows, bytes_per_row).await?;
-            rows = rows.slice(row_group.rows, rows.len() - row_group.rows);
+    async fn append(
+        &self,
+        file: &mut OutputFile,
+        mut row_groups: VecDeque<ScalarBuffer<u32>>,
+        bytes_per_row: &mut f64,
+    ) -> Result<()> {
+        while let Some(row_group) = self.encode_next(&mut row_groups, bytes_per_row).await? {
             file.append(row_group).await?;
         }
         Ok(())

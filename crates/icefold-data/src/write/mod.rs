@@ -4,6 +4,7 @@
 //! the bytes really encoded, and share one [`Writer`].
 
 mod bounds;
+mod boxes;
 mod checksums;
 mod cluster;
 mod copy;
@@ -91,7 +92,7 @@ impl Writer {
 
     /// How many rows make a row group.
     fn row_group_rows(&self, bytes_per_row: f64) -> usize {
-        ((self.format.row_group_bytes as f64 / bytes_per_row) as usize).clamp(1, self.format.row_group_rows)
+        self.format.large_row_group(bytes_per_row)
     }
 
     /// Spools whose spills count as those of `stage`.

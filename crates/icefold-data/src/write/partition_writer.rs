@@ -1,6 +1,6 @@
 //! What it takes to write any rows of one partition, and how their keys are read.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, AsArray, UInt64Array};
 use arrow::buffer::ScalarBuffer;
@@ -21,6 +21,8 @@ pub(super) struct PartitionWriter {
     pub(super) shared: Dictionaries,
     /// The latest measurement.
     pub(super) bytes_per_row: parking_lot::Mutex<f64>,
+    /// As found on the first file that had room for several.
+    pub(super) row_group_rows: OnceLock<usize>,
 }
 
 impl PartitionWriter {
@@ -43,7 +45,8 @@ impl PartitionWriter {
     pub(super) fn order(&self, keys: &[Column], ids: &[ScalarBuffer<u32>]) -> Result<ArrayRef> {
         match (self.model.curve, arrays(keys)?.pop()) {
             (Some(curve), _) if !self.is_located => {
-                Ok(Arc::new(UInt64Array::from(curve.positions(&Vec::from_iter(ids.iter().map(AsRef::as_ref))))))
+                let ids = ids.iter().take(self.writer.format.curve_keys).map(AsRef::as_ref);
+                Ok(Arc::new(UInt64Array::from(curve.positions(&Vec::from_iter(ids)))))
             }
             (_, Some(last)) => Ok(last),
             (_, None) => bail!(Internal, "the rows come without keys"),
@@ -53,7 +56,12 @@ impl PartitionWriter {
     /// Cuts by the model's range ids.
     pub(super) fn cutter(&self) -> Cutter<'_> {
         let ties = if self.model.curve.is_some() { Ties::Split } else { Ties::SplitEqualValues };
-        Cutter { keys: Some(&self.model.ranges), sizing: self.writer.sizing, ties }
+        Cutter {
+            keys: Some(&self.model.ranges),
+            queries: self.model.queries.as_deref(),
+            sizing: self.writer.sizing,
+            ties,
+        }
     }
 }
 

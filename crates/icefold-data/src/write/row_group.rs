@@ -60,11 +60,20 @@ impl Writer {
 }
 
 pub(super) async fn encode(format: Arc<FileFormat>, columns: &[Column], rows: ScalarBuffer<u32>) -> Result<RowGroup> {
-    let count = rows.len();
-    let mut work: Vec<(usize, Column)> = columns.iter().take(format.columns.len()).cloned().enumerate().collect();
+    let own = columns.iter().take(format.columns.len()).cloned().enumerate().collect();
+    encode_columns(format, own, rows).await
+}
+
+/// The same for some of the columns, each with its place.
+pub(super) async fn encode_columns(
+    format: Arc<FileFormat>,
+    mut work: Vec<(usize, Column)>,
+    rows: ScalarBuffer<u32>,
+) -> Result<RowGroup> {
+    let (count, width) = (rows.len(), work.len());
     // The widest first, so that the cores finish together.
     work.sort_by_cached_key(|(_, column)| std::cmp::Reverse(column.bytes()));
-    let mut encoded = in_parallel(work, count * columns.len(), move |(place, column)| {
+    let mut encoded = in_parallel(work, count * width, move |(place, column)| {
         let own = &format.columns[place];
         let chunks = match column {
             Column::Flat(flat) => {

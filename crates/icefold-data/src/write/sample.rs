@@ -11,7 +11,8 @@ use icefold_table::TableVersion;
 use icefold_table::layout::Layout;
 use icefold_table::portable::{pack, unpack};
 use icefold_table::scan::{ScanTask, Split};
-use icefold_table::schema::{Form, Strings, flatten};
+use icefold_table::schema::{ColumnPath, Form, Strings, flatten};
+use icefold_table::workload::Keyed;
 use parking_lot::Mutex;
 
 use crate::columnar::{Column, wire};
@@ -76,12 +77,41 @@ impl Sample {
         deleted: &DeletedRows,
         resources: &Resources,
     ) -> Result<Self> {
-        let fields = layout.columns().into_iter().map(|column| column.alone()).collect();
+        let (columns, own) = (layout.columns().into_iter().cloned().collect(), layout.clone());
+        let splits = ((slice as u64) << 20..).zip(tasks.iter().flat_map(|task| task.splits(64 << 20))).collect();
+        self.read_as(table, columns, Arc::new(move |values| own.keys(&values)), splits, deleted, resources).await
+    }
+
+    /// The values of `columns` in about this `share` of the rows of `splits`. None at all if no row is live.
+    pub async fn of_columns(
+        table: &TableVersion,
+        columns: &[ColumnPath],
+        splits: Vec<Split>,
+        share: f64,
+        deleted: &DeletedRows,
+        resources: &Resources,
+    ) -> Result<Vec<ArrayRef>> {
+        let sample = Self { threshold: (share * f64::from(u32::MAX)) as u32, parts: Vec::new(), bytes: 0 };
+        let splits = (0..).zip(splits).collect();
+        sample.read_as(table, columns.into(), Arc::new(Ok), splits, deleted, resources).await?.finish()
+    }
+
+    /// Adds the `keys` that are made of `columns`, in each of the numbered `splits`.
+    async fn read_as(
+        self,
+        table: &TableVersion,
+        columns: Arc<[ColumnPath]>,
+        keys: Arc<dyn Fn(Vec<ArrayRef>) -> Result<Vec<ArrayRef>> + Send + Sync>,
+        splits: Vec<(u64, Split)>,
+        deleted: &DeletedRows,
+        resources: &Resources,
+    ) -> Result<Self> {
+        let fields = columns.iter().map(ColumnPath::alone).collect();
         let reader = Arc::new(Reader::new(table, fields, Form::new(Strings::Coded))?.with_batch_size(65_536, 2 << 20));
-        let (sample, layout) = (Arc::new(Mutex::new(self)), Arc::new(layout.clone()));
+        let sample = Arc::new(Mutex::new(self));
 
         let read = |(number, split): (u64, Split)| {
-            let (sample, layout) = (sample.clone(), layout.clone());
+            let (sample, columns, keys) = (sample.clone(), columns.clone(), keys.clone());
             let mut batches = reader.read(split.clone(), deleted.of(&split.entry.file.path));
             async move {
                 let mut place = number << 32;
@@ -89,25 +119,30 @@ impl Sample {
                     let threshold = sample.lock().threshold();
                     let (lots, rows) = Self::draw(threshold, place, batch.num_rows());
                     place += batch.num_rows() as u64;
-                    let columns = layout.columns().into_iter().zip(take(batch.columns(), &rows)?);
-                    let values =
-                        columns.map(|(path, column)| path.values_alone(&column)).collect::<Result<Vec<_>>>()?;
-                    let keys = layout.keys(&values)?;
+                    let values = columns.iter().zip(take(batch.columns(), &rows)?);
+                    let keys = keys(values.map(|(path, column)| path.values_alone(&column)).collect::<Result<_>>()?)?;
                     sample.lock().add(lots, keys)?;
                 }
                 Ok(())
             }
         };
-        let splits = tasks.iter().flat_map(|task| task.splits(64 << 20));
-        run_all(((slice as u64) << 20..).zip(splits).map(read).collect(), table.reads_at_once(resources.threads))
-            .await?;
+        run_all(splits.into_iter().map(read).collect(), table.reads_at_once(resources.threads)).await?;
         Ok(std::mem::replace(&mut *sample.lock(), Self::new(0, 0.0)))
     }
 
     /// What the sample tells of rows that will make about `files` files. `None` if no live row was read.
     pub fn model(self, layout: &Layout, files: f64, buckets: Buckets) -> Result<Option<KeyModel>> {
         let keys = self.finish()?;
-        Ok((!keys.is_empty()).then(|| KeyModel::new(&keys, layout.curve(), files, buckets)).transpose()?)
+        Ok(match layout {
+            _ if keys.is_empty() => None,
+            Layout::Auto(workload, columns) if layout.curve().is_some() => {
+                // One column may take every cut, down to the row groups.
+                let boundaries = (256.0 * files).clamp(4096.0, 65_536.0) as usize;
+                let Keyed { ranges, expected, .. } = Keyed::new(&workload.filters, columns, &keys, boundaries)?;
+                Some(KeyModel::for_queries(&keys, ranges.into(), expected, files, buckets)?)
+            }
+            _ => Some(KeyModel::new(&keys, layout.curve(), files, buckets)?),
+        })
     }
 
     /// The sample, for another process to [`Self::merge`].

@@ -186,7 +186,7 @@ async fn coded_reading_spilling_and_our_encoder_agree_with_the_parquet_crate() {
         // A shuffle goes through the shared dictionaries, and a gather for each row group.
         let mut order = Vec::from_iter(0..rows.num_rows() as u32);
         order.shuffle(&mut rng);
-        let (clusterer, mut start) = (Clusterer::new(writer.clone(), Keying::Raw(None)), 0);
+        let (clusterer, mut start) = (Clusterer::new(writer.clone(), Keying::Raw(Layout::Packed)), 0);
         for batch in &batches {
             let places: ArrayRef = Arc::new(UInt32Array::from(order[start..start + batch.num_rows()].to_vec()));
             clusterer

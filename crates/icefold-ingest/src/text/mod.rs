@@ -17,12 +17,13 @@ use icefold_storage::{Downloads, Input, Storage};
 use icefold_table::schema::shape::same_name;
 
 /// The longest line of JSON, or row of CSV.
-pub(crate) const MAX_LINE_BYTES: usize = 64 << 20;
+pub const MAX_LINE_BYTES: usize = 64 << 20;
 pub(crate) const MAX_COLUMNS: usize = 10_000;
 /// About how much text makes a batch.
 pub(crate) const BATCH_BYTES: usize = 2 << 20;
 
-pub(crate) type Text = Box<dyn BufRead + Send>;
+/// The text of a file.
+pub type Text = Box<dyn BufRead + Send>;
 
 /// The bytes that these hexadecimal digits stand for.
 fn from_hex(text: &str) -> Option<Vec<u8>> {
@@ -61,7 +62,7 @@ fn declared_types<'a>(
 }
 
 /// A file as UTF-8 without a byte order mark, whether it was compressed, or saved as UTF-16 or in `encoding`.
-pub(crate) fn open(downloads: &Downloads, input: &Input, encoding: Option<&'static Encoding>) -> Result<Text> {
+pub fn open(downloads: &Downloads, input: &Input, encoding: Option<&'static Encoding>) -> Result<Text> {
     let (mut raw, failed) = (BufReader::new(downloads.open(input)?), |cause| unreadable(input, &cause));
     let mut plain: Text = match raw.fill_buf().map_err(failed)? {
         [0x1F, 0x8B, ..] => Box::new(BufReader::new(flate2::bufread::MultiGzDecoder::new(raw))),
@@ -78,7 +79,8 @@ pub(crate) fn open(downloads: &Downloads, input: &Input, encoding: Option<&'stat
     }
 }
 
-pub(crate) fn unreadable(input: &Input, cause: &std::io::Error) -> Error {
+/// The error for a file that could not be read to its end.
+pub fn unreadable(input: &Input, cause: &std::io::Error) -> Error {
     let own = cause.get_ref().and_then(|inner| inner.downcast_ref::<Error>());
     own.cloned().unwrap_or_else(|| error!(Corrupt, "cannot read {}: {cause}", input.location))
 }
@@ -96,7 +98,7 @@ pub(crate) fn shown(text: &str) -> String {
 }
 
 /// Adds the next line to `out`, with its end, and returns its length.
-pub(crate) fn read_line(text: &mut Text, input: &Input, line: u64, out: &mut Vec<u8>) -> Result<usize> {
+pub fn read_line(text: &mut Text, input: &Input, line: u64, out: &mut Vec<u8>) -> Result<usize> {
     let length =
         text.take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', out).map_err(|cause| unreadable(input, &cause))?;
     if length > MAX_LINE_BYTES {

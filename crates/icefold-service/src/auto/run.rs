@@ -134,6 +134,7 @@ fn settle(service: &Service, watched: &Watched, due: &Due, run: &Run, failure: O
     }
     let mut state = watched.state.lock();
     state.setback = None;
+    state.outdated.take_if(|_| due.work == Work::Clustering);
     // Clean-up commits no snapshot, and has intervals of its own.
     if run.snapshot_id.is_none() && !matches!(due.work, Work::Expire | Work::Orphans) {
         state.fruitless.insert(due.work);

@@ -86,14 +86,15 @@ impl Call {
             (Kind::Runs, ..) => history.runs(None, limit).await.and_then(|runs| to_batch(Run::columns(), &runs)),
             (Kind::Queries, ..) => history.queries(limit).await.and_then(|all| to_batch(Query::columns(), &all)),
             (Kind::Keys, Some(name), Some(state)) => {
-                let (catalog, table) =
-                    icefold::hosting::table(&SessionContext::new_with_state(state.clone()), name).await?;
+                let ctx = SessionContext::new_with_state(state.clone());
+                let ((catalog, table), resources) =
+                    (icefold::hosting::table(&ctx, name).await?, icefold::hosting::resources(&ctx));
                 let row = |suggestion: Suggestion| {
                     let mut row = json!(suggestion);
                     row["keys"] = suggestion.keys.join(", ").into();
                     row
                 };
-                let found = suggest(history, &table, &sql_name(&catalog, table.name())).await;
+                let found = suggest(history, &table, &sql_name(&catalog, table.name()), &resources).await;
                 found.and_then(|found| to_batch(Suggestion::columns(), &Vec::from_iter(found.map(row))))
             }
             _ => return plan_err!("the session is not DataFusion's"),

@@ -22,7 +22,6 @@ use serde_json::{Map, Value, json};
 
 use super::request::{Shared, read_parameters};
 use crate::failure::Result;
-use crate::history::suggest;
 use crate::log::format_time;
 use crate::service::Service;
 use crate::tables::watched::Watched;
@@ -56,7 +55,7 @@ pub(super) async fn table(State(service): Shared, uri: Uri) -> Result<Json<Value
     let (watched, table) = find(&service, &asked.name).await?;
     watched.check(&service.shared(), true).await;
     // The summary has the error of a bad property, and the rest of the page helps to mend it.
-    let suggestion = suggest(&service.history, &table, &watched.name).await.ok().flatten();
+    let suggestion = watched.suggestion(&service.shared(), &table).await.ok().flatten();
     let layout = Layout::of_table(&table).unwrap_or(Layout::Packed);
 
     let all = ColumnPath::all(table.fields());

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use chrono::{DateTime, TimeDelta, Utc};
 use icefold::options;
 use icefold_base::Result;
+use icefold_base::file_name::FileName;
 use icefold_base::size::format_size;
 use icefold_commit::cleanup;
 use icefold_table::Table;
@@ -16,6 +17,7 @@ use icefold_table::manifest::ManifestFile;
 use icefold_table::partition::Partition;
 use icefold_table::scan::{ScanPlan, ScanTask};
 use icefold_table::select::{self, Clustering, Group, Rules};
+use icefold_workload::Recut;
 use serde::Serialize;
 
 use super::policy::Policy;
@@ -83,6 +85,26 @@ pub(crate) struct Assessment {
     pub(crate) due: Vec<Due>,
 }
 
+/// The files that `CLUSTER BY AUTO` would gain by cutting, as of when its workload was first seen.
+#[derive(Debug, Default)]
+pub(crate) struct Outdated {
+    pub(crate) recut: Recut,
+    /// That of the layout for this workload.
+    pub(crate) fingerprint: String,
+    /// The logarithm of its number of queries.
+    pub(crate) doublings: i32,
+    /// Files that came later were not judged.
+    pub(crate) sequence_number: i64,
+}
+
+impl Outdated {
+    fn has(&self, task: &ScanTask) -> bool {
+        self.recut.partitions.contains(&task.file().partition)
+            && task.entry.sequence_number <= self.sequence_number
+            && FileName::of(&task.file().path).is_none_or(|name| name.layout != self.fingerprint)
+    }
+}
+
 /// What one rule makes of one group of files.
 struct Finding {
     /// The rule's figure over its threshold.
@@ -105,9 +127,10 @@ pub(crate) fn assess(
     layout: &Layout,
     scan: &ScanPlan,
     manifests: &[ManifestFile],
+    outdated: &Outdated,
 ) -> Result<Assessment> {
     let spec = table.spec(table.metadata().default_partition_spec_id())?;
-    let mut files = Files { policy, layout, by_partition: BTreeMap::new() };
+    let mut files = Files { policy, layout, outdated, by_partition: BTreeMap::new() };
     scan.tasks.iter().for_each(|task| files.by_partition.entry(&task.file().partition).or_default().push(task.clone()));
 
     let (mut pressure, mut due) = (0.0, Vec::new());
@@ -188,13 +211,19 @@ fn partitions_of(group: &Group) -> BTreeSet<&Partition> {
 struct Files<'a> {
     policy: &'a Policy,
     layout: &'a Layout,
+    outdated: &'a Outdated,
     by_partition: BTreeMap<&'a Partition, Vec<Arc<ScanTask>>>,
 }
 
 impl Files<'_> {
     /// How files are chosen for this work, and the options that make OPTIMIZE choose the same.
     fn rules(&self, work: Work) -> (Rules, Vec<(&'static str, u64)>) {
-        let mut rules = Rules { min_input_files: 2, ..Rules::for_target(self.policy.target_file_size) };
+        let mut rules = Rules {
+            min_input_files: 2,
+            keeps_clustered: true,
+            recut: self.outdated.recut.partitions.clone().into(),
+            ..Rules::for_target(self.policy.target_file_size)
+        };
         // Otherwise a nearly full file would be written again for every dozen tiny ones.
         if *self.layout == Layout::Packed {
             rules.min_file_size = self.policy.small_file_size;
@@ -243,24 +272,23 @@ impl Files<'_> {
     }
 
     fn clustering(&self, group: &Group, partition: &[Arc<ScanTask>], bytes: f64, rules: &Rules) -> Finding {
+        let finding = |who: &str, now: f64, then: f64| Finding {
+            pressure: if now > 0.0 { (now - then).max(0.0) / now / self.policy.min_clustering_gain } else { 0.0 },
+            reason: format!("{who} reads {:.1}% of the rows, and could read {:.1}%", 100.0 * now, 100.0 * then),
+            gain: (now - then).max(0.0) * bytes,
+        };
+        if group.tasks.iter().any(|task| self.outdated.has(task)) {
+            return finding("the workload", self.outdated.recut.share_now, self.outdated.recut.share_after);
+        }
         let mut keys = self.layout.columns();
-        // A sort spends every cut on its first key.
-        keys.truncate(if matches!(self.layout, Layout::Sorted(_)) { 1 } else { keys.len() });
+        // A sort spends every cut on its first key, and a workload's most used columns stand for it.
+        keys.truncate(if matches!(self.layout, Layout::Sorted(_)) { 1 } else { self.layout.curve_keys() });
         if keys.is_empty() {
             return Finding { pressure: 0.0, reason: String::new(), gain: 0.0 };
         }
         let measured = Clustering::measure(partition, &keys, std::slice::from_ref(group), rules).keys;
         let now = measured.iter().map(|key| key.read).sum::<f64>() / keys.len() as f64;
         let then = measured.iter().map(|key| key.predicted).sum::<f64>() / keys.len() as f64;
-        let saved = (now - then).max(0.0);
-        Finding {
-            pressure: if now > 0.0 { saved / now / self.policy.min_clustering_gain } else { 0.0 },
-            reason: format!(
-                "a filter on one key reads {:.1}% of the rows, and could read {:.1}%",
-                100.0 * now,
-                100.0 * then
-            ),
-            gain: saved * bytes,
-        }
+        finding("a filter on one key", now, then)
     }
 }

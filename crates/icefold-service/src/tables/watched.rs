@@ -11,16 +11,19 @@ use iceberg::spec::MAIN_BRANCH;
 use icefold::TableName;
 use icefold::hosting::Attached;
 use icefold_base::Result;
+use icefold_base::resources::Resources;
 use icefold_table::Table;
 use icefold_table::layout::Layout;
 use icefold_table::predicate::Predicate;
+use icefold_table::scan::ScanPlan;
+use icefold_table::workload::WORKLOAD;
 use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::policy::{self, Policy};
 use super::queue::{self, Waiting};
-use super::rules::{self, Assessment, Due, Figures, Work};
-use crate::history::History;
+use super::rules::{self, Assessment, Due, Figures, Outdated, Work};
+use crate::history::{History, Suggestion, suggest};
 use crate::log::{format_time, log, sql_name};
 
 /// A table that asks for no care has its manifests read for at most this fraction of the time.
@@ -42,6 +45,9 @@ pub(crate) struct State {
     /// With the metadata file that it is of.
     assessed: Option<(Option<String>, Assessment)>,
     assess_after: Option<Instant>,
+    /// It takes a sample to tell, so this is worked out once for each version of the workload, and after each clustering.
+    pub(crate) outdated: Option<Arc<Outdated>>,
+    suggested: Option<Suggested>,
     clean_up: Vec<Due>,
     /// What has had its turn.
     pub(crate) tried: BTreeSet<Work>,
@@ -51,6 +57,9 @@ pub(crate) struct State {
     pub(crate) is_running: bool,
     pub(crate) setback: Option<Setback>,
 }
+
+/// A suggestion, with the version that it was made for and when.
+struct Suggested(Option<Suggestion>, Table, Instant);
 
 pub(crate) struct Setback {
     message: String,
@@ -86,6 +95,7 @@ pub(crate) struct Summary {
 /// What a look at a table needs of the server.
 pub(crate) struct Shared<'a> {
     pub(crate) history: &'a History,
+    pub(crate) resources: &'a Resources,
     /// Between two looks.
     pub(crate) interval: Duration,
     pub(crate) has_ports: bool,
@@ -226,6 +236,47 @@ impl Watched {
         is_wanted || (is_time && state.backs_off() != Some(Cause::Assessing))
     }
 
+    /// The keys that the console proposes. By a workload that takes a sample, and so is not done for every look.
+    pub(crate) async fn suggestion(&self, shared: &Shared<'_>, table: &Table) -> Result<Option<Suggestion>> {
+        const KEPT_FOR: Duration = Duration::from_secs(300);
+        if Layout::is_auto(table)? {
+            return Ok(None);
+        }
+        if let Some(Suggested(known, of, made)) = &self.state.lock().suggested
+            && table.properties().get(WORKLOAD).is_some()
+            && of.metadata().properties() == table.metadata().properties()
+            && (of.metadata_location() == table.metadata_location() || made.elapsed() < KEPT_FOR)
+        {
+            return Ok(known.clone());
+        }
+        let found = suggest(shared.history, table, &self.name, shared.resources).await?;
+        self.state.lock().suggested = Some(Suggested(found.clone(), table.clone(), Instant::now()));
+        Ok(found)
+    }
+
+    async fn outdated(
+        &self,
+        shared: &Shared<'_>,
+        table: &Table,
+        layout: &Layout,
+        scan: &ScanPlan,
+    ) -> Result<Arc<Outdated>> {
+        let (fingerprint, known) = (layout.fingerprint(), self.state.lock().outdated.clone());
+        // More of the same queries may repay what fewer did not.
+        let doublings = if let Layout::Auto(workload, _) = layout { workload.filters.total().log2() as i32 } else { 0 };
+        if !policy::is_asked_for(table.properties()) || scan.tasks.is_empty() {
+            return Ok(Arc::default());
+        } else if let Some(known) =
+            known.filter(|known| known.fingerprint == fingerprint && known.doublings == doublings)
+        {
+            return Ok(known);
+        }
+        let recut = icefold_workload::recut(table, layout, &scan.tasks, |_| true, shared.resources).await?;
+        let outdated =
+            Outdated { recut, fingerprint, doublings, sequence_number: table.metadata().last_sequence_number() };
+        Ok(self.state.lock().outdated.insert(Arc::new(outdated)).clone())
+    }
+
     async fn assess(&self, shared: &Shared<'_>, table: &Table) -> Result<()> {
         let (policy, version) = (Policy::of(table.properties())?, table.metadata_location().map(String::from));
         let mut clean_up = Vec::new();
@@ -240,8 +291,8 @@ impl Watched {
             let keys = Vec::from_iter(layout.columns().iter().map(|key| key.id));
             let scan = table.plan_scan(head.map(Arc::as_ref), &Predicate::ALWAYS, &keys).await?;
             let manifests = if let Some(head) = head { table.manifests(head).await? } else { Vec::new() };
-            let table = table.clone();
-            let assess = move || rules::assess(&table, &policy, &layout, &scan, &manifests);
+            let (outdated, table) = (self.outdated(shared, table, &layout, &scan).await?, table.clone());
+            let assess = move || rules::assess(&table, &policy, &layout, &scan, &manifests, &outdated);
             let assessment = tokio::task::spawn_blocking(assess).await??;
             let mut state = self.state.lock();
             state.assessed = Some((version, assessment));

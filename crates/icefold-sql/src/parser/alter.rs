@@ -20,9 +20,9 @@ impl IcefoldParser {
     pub(super) fn table_change(&mut self) -> Result<TableChange> {
         let start = self.inner.peek_token_ref().span.start;
         Ok(if self.take("CLUSTER BY NONE") {
-            TableChange::ClusterBy(Vec::new())
+            TableChange::ClusterBy(None)
         } else if self.take("CLUSTER BY") {
-            TableChange::ClusterBy(self.columns()?)
+            TableChange::ClusterBy(Some(self.cluster_by()?))
         } else if self.take("SET TBLPROPERTIES") {
             TableChange::SetProperties(self.pairs()?)
         } else if self.take("UNSET TBLPROPERTIES") {

@@ -4,7 +4,7 @@ use sqlparser::parser::ParserError;
 use sqlparser::tokenizer::Token;
 
 use super::{IcefoldParser, MAX_NESTING, Result};
-use crate::ast::{ColumnDefinition, CreateTable, PartitionTerm, TypeName};
+use crate::ast::{ClusterBy, ColumnDefinition, CreateTable, PartitionTerm, TypeName};
 
 /// Where the parser is within a type.
 #[derive(Default)]
@@ -15,6 +15,12 @@ struct Nesting {
 }
 
 impl IcefoldParser {
+    /// A column that is called `auto` needs parentheses if it is the only key.
+    pub(super) fn cluster_by(&mut self) -> Result<ClusterBy> {
+        let is_a_name = matches!(self.inner.peek_nth_token_ref(1).token, Token::Comma | Token::Period);
+        Ok(if !is_a_name && self.take("AUTO") { ClusterBy::Auto } else { ClusterBy::Keys(self.columns()?) })
+    }
+
     pub(super) fn create_table(&mut self, or_replace: bool) -> Result<Box<CreateTable>> {
         let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name("a table")?);
         let (columns, using, partitioned_by, cluster_by, location, properties, query) = Default::default();
@@ -38,8 +44,8 @@ impl IcefoldParser {
                 table.using = Some(self.word("iceberg")?);
             } else if table.partitioned_by.is_empty() && self.take("PARTITIONED BY") {
                 table.partitioned_by = self.in_parentheses(Self::partition_term)?;
-            } else if table.cluster_by.is_empty() && self.take("CLUSTER BY") {
-                table.cluster_by = self.columns()?;
+            } else if table.cluster_by.is_none() && self.take("CLUSTER BY") {
+                table.cluster_by = Some(self.cluster_by()?);
             } else if table.location.is_none() && self.take("LOCATION") {
                 table.location = Some(self.inner.parse_literal_string()?);
             } else if self.take("COMMENT") {

@@ -18,6 +18,8 @@ use crate::scan::ScanTask;
 const MAX_SIZE_RATIO: u64 = 2;
 /// A merge must save this share of what a point filter reads of the merged files.
 const MIN_GAIN: f64 = 0.1;
+/// The same for a part of one, whose few files come less near to the estimate.
+const MIN_PARTIAL_GAIN: f64 = 0.2;
 
 #[derive(Default)]
 struct Run {
@@ -31,7 +33,7 @@ pub(super) fn choose(tasks: Vec<Arc<ScanTask>>, layout: &Layout, rules: &Rules) 
     let fingerprint = layout.fingerprint();
     let (mut loose, mut runs) = (Vec::new(), BTreeMap::<u64, Run>::new());
     for task in &tasks {
-        match FileName::of(&task.file().path).filter(|name| name.layout == fingerprint && pending_deletes(task) == 0) {
+        match clustered_name(task, layout, &fingerprint, rules) {
             Some(name) => {
                 let run = runs.entry(name.run).or_default();
                 (run.target, run.is_settled) = (name.target, name.is_settled);
@@ -50,7 +52,14 @@ pub(super) fn choose(tasks: Vec<Arc<ScanTask>>, layout: &Layout, rules: &Rules) 
 
     let space = Space::new(tasks.iter().map(|task| task.file()), &layout.columns());
     let mut merges = (1..=runs.len()).rev().filter(|&count| count > 1 || !loose.is_empty());
-    merges.find_map(|count| merge(&space, &loose, &runs[..count], rules)).unwrap_or(loose)
+    merges.find_map(|count| merge(&space, &loose, &runs[..count], layout, rules)).unwrap_or(loose)
+}
+
+/// The name of a file that is clustered by `layout`, which has this `fingerprint`, and has no deletes to apply.
+fn clustered_name(task: &ScanTask, layout: &Layout, fingerprint: &str, rules: &Rules) -> Option<FileName> {
+    let name = FileName::of(&task.file().path)?;
+    let is_good_enough = layout.succeeds(&name.layout) && !rules.recut.contains(&task.file().partition);
+    ((name.layout == fingerprint || is_good_enough) && pending_deletes(task) == 0).then_some(name)
 }
 
 /// Whether a run was written for a target so different that its files are of the wrong size now.
@@ -62,7 +71,13 @@ fn is_missized(run: &Run, rules: &Rules) -> bool {
 }
 
 /// The files to rewrite to merge `loose` and `runs`, if that is worth it.
-fn merge(space: &Space, loose: &[Arc<ScanTask>], runs: &[Run], rules: &Rules) -> Option<Vec<Arc<ScanTask>>> {
+fn merge(
+    space: &Space,
+    loose: &[Arc<ScanTask>],
+    runs: &[Run],
+    layout: &Layout,
+    rules: &Rules,
+) -> Option<Vec<Arc<ScanTask>>> {
     let levels: Vec<&[Arc<ScanTask>]> = [loose].into_iter().chain(runs.iter().map(|run| &run.tasks[..])).collect();
     // A well-sized file that overlaps no other level has nothing to gain, as with data that arrives in key order.
     let outlines: Vec<_> = levels.iter().map(|level| space.outlines(level)).collect();
@@ -85,6 +100,10 @@ fn merge(space: &Space, loose: &[Arc<ScanTask>], runs: &[Run], rules: &Rules) ->
     if largest > MAX_SIZE_RATIO * (rows_of(&merged) - largest) {
         return None;
     }
+    // Bounds cannot tell what a workload would gain, but files that overlap on all its columns are read together.
+    if matches!(layout, Layout::Auto(..)) {
+        return Some(merged);
+    }
     let (new_files, merged_files) =
         (if new.is_empty() { 0 } else { rules.files_for(bytes_of(new)) }, rules.files_for(bytes_of(&merged)));
     let apart = space.cost(&old) + space.cost_if_clustered(new, new_files);
@@ -94,7 +113,8 @@ fn merge(space: &Space, loose: &[Arc<ScanTask>], runs: &[Run], rules: &Rules) ->
 
 /// The parts of `groups` that gain most for each byte, and together stay within `budget`.
 pub(super) fn within_budget(groups: Vec<Group>, layout: Option<&Layout>, rules: &Rules, mut budget: u64) -> Vec<Group> {
-    let keys = layout.map(Layout::columns).unwrap_or_default();
+    let mut keys = layout.map(Layout::columns).unwrap_or_default();
+    keys.truncate(layout.map_or(0, Layout::curve_keys));
     let mut waiting: Vec<(Space, Group)> = groups
         .into_iter()
         .map(|group| (Space::new(group.tasks.iter().map(|task| task.file()), &keys), group))
@@ -116,21 +136,28 @@ pub(super) fn within_budget(groups: Vec<Group>, layout: Option<&Layout>, rules: 
         let fits = |task: &&Arc<ScanTask>| room.checked_sub(task.file().size).map(|left| room = left).is_some();
         Vec::from_iter(tasks.iter().filter(fits).cloned())
     };
-    let mut ranked: Vec<(f64, Group)> =
-        waiting.into_iter().map(|(space, group)| (gain(&space, &fitting(&group.tasks, budget)), group)).collect();
+    let mut ranked: Vec<(f64, Space, Group)> = waiting
+        .into_iter()
+        .map(|(space, group)| (gain(&space, &fitting(&group.tasks, budget)), space, group))
+        .collect();
     ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
 
-    let mut chosen = Vec::new();
-    for (_, group) in ranked {
+    let (mut chosen, fingerprint) = (Vec::new(), layout.map(Layout::fingerprint).unwrap_or_default());
+    for (_, space, group) in ranked {
         let mut tasks = fitting(&group.tasks, budget);
-        let runs: HashSet<_> =
-            tasks.iter().map(|task| FileName::of(&task.file().path).map(|name| (name.run, name.layout))).collect();
-        let is_one_run =
-            |layout: &Layout| runs.len() == 1 && runs.iter().flatten().any(|run| run.1 == layout.fingerprint());
+        // Clustered files must gain by the part of a merge that fits, or the next run would take them up again.
+        let is_at_rest = |layout: &Layout| {
+            let runs = tasks.iter().map(|task| Some(clustered_name(task, layout, &fingerprint, rules)?.run));
+            let Some(runs) = runs.collect::<Option<HashSet<_>>>() else { return false };
+            let files = rules.files_for(bytes_of(&tasks));
+            let skips_better = !matches!(layout, Layout::Auto(..))
+                && space.cost_if_clustered(&tasks, files) <= (1.0 - MIN_PARTIAL_GAIN) * space.cost(&tasks);
+            runs.len() == 1 || !(skips_better || 2 * files <= tasks.len())
+        };
         // A part must be worth rewriting by itself.
         let is_idle = tasks.len() < group.tasks.len()
             && tasks.iter().all(|task| task.deletes.is_empty() && task.file().size <= rules.max_file_size)
-            && (tasks.len() < 2 || layout.is_some_and(is_one_run));
+            && (tasks.len() < 2 || layout.is_some_and(is_at_rest));
         if !tasks.is_empty() && !is_idle {
             budget -= bytes_of(&tasks);
             tasks.sort_by_key(|task| task.entry.sequence_number);

@@ -5,9 +5,10 @@ mod by_size;
 mod clustering;
 mod distribution;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub use by_size::clustered_together;
 pub use clustering::{Clustering, KeyClustering};
 use icefold_base::file_name::FileName;
 use icefold_curve::Sizing;
@@ -35,6 +36,10 @@ pub struct Rules {
     pub job_order: JobOrder,
     /// Whether files are left alone if packing them would not make fewer. Spark rewrites them.
     pub needs_gain: bool,
+    /// Whether packing leaves alone the files that were clustered together.
+    pub keeps_clustered: bool,
+    /// The partitions where files that were cut for an earlier workload are cut again.
+    pub recut: Arc<BTreeSet<Partition>>,
 }
 
 /// The order in which groups are rewritten.
@@ -74,6 +79,8 @@ impl Rules {
             max_bytes_to_rewrite: None,
             job_order: JobOrder::None,
             needs_gain: true,
+            keeps_clustered: false,
+            recut: Arc::default(),
         }
     }
 
@@ -225,6 +232,22 @@ mod tests {
         assert!(groups(&[180], 29, |_| {}).is_empty());
         assert_eq!(groups(&[181], 0, |_| {}), [[181]]);
         assert_eq!(groups(&[100], 30, |_| {}), [[100]]);
+    }
+
+    #[test]
+    fn files_that_were_clustered_together_are_packed_only_on_request() {
+        let task = |(layout, run): (&str, u64)| {
+            let name = FileName { layout: layout.into(), target: 10, run, is_settled: true, writer: 1 };
+            let file = DataFile { path: name.numbered(run).into(), ..file(10 + run) };
+            Arc::new(ScanTask { entry: entry(file), deletes: Vec::new(), manifest: "".into() })
+        };
+        let tasks = [("z1", 1), ("z1", 1), ("z1", 2), ("p", 3), ("p", 3)].map(task);
+        let packed = |keeps_clustered| {
+            let rules = Rules { keeps_clustered, min_input_files: 2, ..Rules::for_target(100) };
+            let groups = choose(&tasks, None, &Spec { id: 0, fields: [].into() }, &rules);
+            Vec::from_iter(groups.iter().flat_map(|group| &group.tasks).map(|task| task.file().size))
+        };
+        assert_eq!((packed(true), packed(false)), (vec![12, 13, 13], vec![11, 11, 12, 13, 13]));
     }
 
     #[test]

@@ -10,12 +10,14 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::SessionContext;
+use icefold_base::resources::Resources;
 use icefold_base::{Error, error};
 use icefold_sql::ast::Name;
 use icefold_sql::{DialectChoice, ParseError};
 use icefold_storage::{Fence, Storage};
 use icefold_table::Table;
 use icefold_table::catalog::Catalog;
+use icefold_table::predicate::Predicate;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
@@ -24,6 +26,7 @@ pub use crate::expressions::types::{column_sql, transform_sql, type_sql};
 use crate::session::Extension;
 use crate::session::beside::{self, Beside};
 use crate::session::error::find_error;
+use crate::session::listener::Report;
 use crate::tables::catalog::Resolver;
 
 /// An attached catalog.
@@ -49,6 +52,16 @@ pub fn catalogs(ctx: &SessionContext) -> Vec<Attached> {
 pub async fn table(ctx: &SessionContext, name: &Name) -> Result<(String, Table)> {
     let (catalog, table) = Resolver::new(&beside::state(ctx)).iceberg_table_and_catalog(name).await?;
     Ok((catalog.name, table))
+}
+
+/// The table that a query has scanned and what it wanted of it, if that is what `report` is of.
+pub fn scanned(report: &Report) -> Option<(&Table, &Predicate)> {
+    report.wanted.as_ref().map(|(table, predicate)| (table, predicate))
+}
+
+/// The session's memory, temporary folder and threads.
+pub fn resources(ctx: &SessionContext) -> Resources {
+    crate::session::resources(&ctx.task_ctx())
 }
 
 /// What `SET key = value` does for a setting of Spark's.

@@ -9,6 +9,7 @@ use icefold_curve::Curve;
 
 use crate::expressions::{curve, dates};
 use crate::operations::clustering_info;
+use crate::operations::workload::TableWorkload;
 use crate::session::Extension;
 
 /// The session's extension, installed with Icefold's functions on first use.
@@ -36,5 +37,8 @@ pub(super) fn register_functions(state: &mut SessionState) {
         if !state.table_functions().contains_key(function.name()) {
             state.register_udtf(function.name(), Arc::new(function));
         }
+    }
+    if !state.table_functions().contains_key(TableWorkload::NAME) {
+        state.register_udtf(TableWorkload::NAME, Arc::new(TableWorkload));
     }
 }

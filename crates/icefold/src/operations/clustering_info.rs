@@ -3,12 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
-use arrow::datatypes::SchemaRef;
-use async_trait::async_trait;
-use datafusion::catalog::{MemTable, Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, TableType};
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::logical_expr::Expr;
 use iceberg::spec::MAIN_BRANCH;
 use icefold_base::{bail, error};
 use icefold_sql::ast::Name;
@@ -20,6 +17,7 @@ use icefold_table::select::{Clustering, KeyClustering, Rules};
 
 use crate::session::error::Result;
 use crate::tables::catalog::Resolver;
+use crate::tables::exec::computed_table;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Function {
@@ -86,35 +84,27 @@ impl Function {
             error!(Invalid, "an argument of {} is wrong: {}", self.name(), cause.message)
         };
         let keys = keys.map(|keys| icefold_sql::parse_columns(keys)).transpose().map_err(invalid)?;
-        Ok(Call {
-            function: self,
-            table: icefold_sql::parse_name(table).map_err(invalid)?,
-            keys,
-            schema: self.rows(&[], &[])?.schema(),
-        })
+        Ok(Call { function: self, table: icefold_sql::parse_name(table).map_err(invalid)?, keys })
     }
 }
 
 impl TableFunctionImpl for Function {
     fn call_with_args(&self, arguments: TableFunctionArgs) -> datafusion::error::Result<Arc<dyn TableProvider>> {
-        Ok(Arc::new(self.bind(arguments.exprs())?))
+        let call = self.bind(arguments.exprs())?;
+        Ok(computed_table(self.rows(&[], &[])?.schema(), move |state| call.clone().rows(state)))
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone)]
 struct Call {
     function: Function,
     table: Name,
     keys: Option<Vec<Name>>,
-    schema: SchemaRef,
 }
 
 impl Call {
-    async fn rows(&self, session: &dyn Session) -> Result<RecordBatch> {
-        let Some(state) = session.as_any().downcast_ref::<SessionState>() else {
-            bail!(Internal, "the session is not DataFusion's")
-        };
-        let table = Resolver::new(state).iceberg_table(&self.table).await?;
+    async fn rows(self, state: SessionState) -> Result<RecordBatch> {
+        let table = Resolver::new(&state).iceberg_table(&self.table).await?;
         let keys: Vec<ColumnPath> = match &self.keys {
             Some(keys) => {
                 keys.iter().map(|key| ColumnPath::by_name(table.fields(), &key.0)).collect::<Result<_, _>>()?
@@ -131,28 +121,5 @@ impl Call {
         let ids: Vec<i32> = keys.iter().map(|key| key.id).collect();
         let plan = table.plan_scan(table.head(MAIN_BRANCH)?.map(Arc::as_ref), &Predicate::ALWAYS, &ids).await?;
         self.function.rows(&plan.tasks, &Vec::from_iter(&keys))
-    }
-}
-
-#[async_trait]
-impl TableProvider for Call {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    async fn scan(
-        &self,
-        session: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        _filters: &[Expr],
-        limit: Option<usize>,
-    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
-        MemTable::try_new(self.schema(), vec![vec![self.rows(session).await?]])?
-            .scan(session, projection, &[], limit)
-            .await
     }
 }

@@ -4,3 +4,4 @@ pub(crate) mod clustering_info;
 pub(crate) mod delete;
 pub(crate) mod ingest;
 pub(crate) mod maintenance;
+pub(crate) mod workload;

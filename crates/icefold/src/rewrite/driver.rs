@@ -41,7 +41,7 @@ pub(super) async fn run(planned: Arc<Job>, child: Arc<dyn ExecutionPlan>) -> Res
         ..RewriteResult::default()
     };
     let dry_run = if job.settings.is_dry_run { Some(job.rules_for_prediction().await) } else { None };
-    let mut notes = job.notes(dry_run.as_ref());
+    let mut notes = job.notes(dry_run.as_ref()).await;
     if let Some(rules) = dry_run {
         for group in &job.groups {
             result.rewritten_data_files_count += group.tasks.len() as u64;
@@ -52,12 +52,16 @@ pub(super) async fn run(planned: Arc<Job>, child: Arc<dyn ExecutionPlan>) -> Res
             distributor.filter(|_| !job.groups.is_empty()).map(|distributor| distributor.describe(&job)).transpose()?,
         );
     } else {
-        let had_work = !job.groups.is_empty();
+        let (had_work, own, row_groups) =
+            (!job.groups.is_empty(), job.clone(), &planned.metrics.tasks.write.row_groups_written);
+        let written_before = row_groups.get();
         let failures;
         (result, failures) =
             extension.run_to_the_end(|cancel| Driver::new(job, child, result, distributor, cancel).drive()).await?;
         if had_work && result.snapshot_id.is_none() {
             notes.insert(0, "nothing to do: another writer rewrote or removed the chosen files first".into());
+        } else if had_work && failures.is_empty() {
+            notes.extend(own.weak_keys((row_groups.get() - written_before).max(result.added_data_files_count) as f64));
         }
         notes.extend(failures.first().map(|first| {
             format!("{} files were left as they were: {}", result.failed_data_files_count, first.message())

@@ -12,7 +12,7 @@ use icefold_curve::buckets::Buckets;
 use icefold_data::read::DeletedRows;
 use icefold_data::write::{Copyable, Placement, Sample, Writer};
 use icefold_storage::NewFiles;
-use icefold_table::layout::Layout;
+use icefold_table::layout::{Layout, PACKED};
 use icefold_table::manifest::DataFile;
 use icefold_table::partition::{Partition, Partitioner};
 use icefold_table::scan::{ScanTask, check_row_counts};
@@ -111,11 +111,12 @@ impl Run {
         }
     }
 
-    /// A writer under a name of its own.
+    /// A writer under a name of its own, which has the layout and the run of `kept` if that is given.
     pub(super) fn writer(
         &self,
         recipe: &Recipe,
         partition: Option<&Partition>,
+        kept: Option<FileName>,
         bytes_per_row: f64,
         files: &NewFiles,
         megabytes: usize,
@@ -127,17 +128,16 @@ impl Run {
                 Placement::ByRow(Partitioner::new(recipe.table.spec(recipe.settings.output_spec_id)?, &recipe.fields)?)
             }
         };
-        let (layout, target) = (recipe.layout.fingerprint(), rules.target_file_size);
+        let (target, writer) = (rules.target_file_size, rand::random());
+        let is_settled = recipe.is_clustering && !rules.has_budget();
+        let name = match kept {
+            Some(kept) => FileName { target, writer, ..kept },
+            None => FileName { layout: recipe.layout.fingerprint(), target, run: self.id, is_settled, writer },
+        };
         Ok(Arc::new(Writer {
             format: recipe.format.clone(),
             placement,
-            name: FileName {
-                layout,
-                target,
-                run: self.id,
-                is_settled: recipe.is_clustering && !rules.has_budget(),
-                writer: rand::random(),
-            },
+            name,
             sizing: rules.sizing(),
             bytes_per_row: Some(bytes_per_row),
             files: files.clone(),
@@ -174,7 +174,13 @@ impl Run {
 
         let bytes_per_row =
             group.bytes() as f64 / group.tasks.iter().map(|task| task.file().record_count).sum::<u64>() as f64;
-        let writer = self.writer(recipe, group.partition.as_ref(), bytes_per_row, files, megabytes)?;
+        // A clustered file that is packed by itself keeps its bounds and its order, and so stays clustered.
+        let kept = match &group.tasks[..] {
+            [only] if is_packing && rules.keeps_clustered && !rules.rewrite_all => FileName::of(&only.file().path)
+                .filter(|name| name.layout != PACKED && group.partition.as_ref() == Some(&only.file().partition)),
+            _ => None,
+        };
+        let writer = self.writer(recipe, group.partition.as_ref(), kept, bytes_per_row, files, megabytes)?;
 
         let (started, mut model, mut copies, mut decoded) = (Instant::now(), None, Vec::new(), group.tasks.clone());
         if !is_packing {

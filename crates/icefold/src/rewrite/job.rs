@@ -12,15 +12,17 @@ use icefold_table::layout::Layout;
 use icefold_table::predicate::Predicate;
 use icefold_table::scan::{ScanPlan, ScanTask};
 use icefold_table::schema::ColumnPath;
-use icefold_table::select::{self, Group};
+use icefold_table::select::{self, Group, Rules};
+use icefold_table::workload::Workload;
 use icefold_table::{Table, TableVersion};
+use icefold_workload::{Forecast, recut};
 
 use super::recipe::{JobMetrics, Recipe};
 use super::{Choice, Request};
 use crate::expressions::filter::{choose_files, to_json};
-use crate::session::Extension;
 use crate::session::error::Result;
 use crate::session::listener::Report;
+use crate::session::{Extension, resources};
 
 #[derive(Debug)]
 pub(super) struct Job {
@@ -30,6 +32,8 @@ pub(super) struct Job {
     /// The files that the WHERE chooses.
     pub(super) scan: ScanPlan,
     pub(super) groups: Vec<Group>,
+    /// The settings' rules, with the partitions that a changed workload has cut again.
+    pub(super) rules: Rules,
     pub(super) planning_time: Duration,
 }
 
@@ -63,6 +67,11 @@ impl Job {
             .filter(|column| iceberg::spec::Type::from(column.kind.clone()).is_floating_type());
         let described: Vec<i32> = match layout {
             Layout::Packed => floats.map(|column| column.id).collect(),
+            _ if settings.is_dry_run
+                && let Ok(Some(workload)) = Workload::of(table) =>
+            {
+                Forecast::columns(table, &workload, layout).iter().map(|column| column.id).collect()
+            }
             _ => layout.columns().iter().map(|column| column.id).collect(),
         };
         let mut scan = table.plan_scan(snapshot.as_deref(), &predicate, &described).await?;
@@ -77,8 +86,13 @@ impl Job {
                 || Report::scan(table, snapshot.snapshot_id(), to_json(&predicate, table), table.fields(), &scan);
             Extension::in_config(state.config()).report(table, report);
         }
+        let mut rules = settings.rules.clone();
+        if recipe.is_clustering && !rules.rewrite_all {
+            let (is_outdated, resources) = (|cut_by: &str| layout.succeeds(cut_by), resources(&state.task_ctx()));
+            rules.recut = recut(table, layout, &scan.tasks, is_outdated, &resources).await?.partitions.into();
+        }
         let (groups, planning_time) = Default::default();
-        let mut job = Self { recipe, table: table.clone(), snapshot, scan, groups, planning_time };
+        let mut job = Self { recipe, table: table.clone(), snapshot, scan, groups, rules, planning_time };
         job.groups = job.choose(&job.scan.tasks)?;
         job.chosen().try_for_each(|task| task.check_readable())?;
         // Removing a file means writing its manifest again, in its own spec.
@@ -108,7 +122,7 @@ impl Job {
 
     pub(super) fn choose(&self, tasks: &[Arc<ScanTask>]) -> Result<Vec<Group>> {
         let spec = self.table.spec(self.settings.output_spec_id)?;
-        Ok(select::choose(tasks, self.is_clustering.then_some(&self.layout), spec, &self.settings.rules))
+        Ok(select::choose(tasks, self.is_clustering.then_some(&self.layout), spec, &self.rules))
     }
 
     pub(super) fn chosen(&self) -> impl Iterator<Item = &Arc<ScanTask>> {

@@ -96,7 +96,9 @@ fn arrange(recipe: &Arc<Recipe>, scan: LogicalPlan) -> Result<LogicalPlan> {
     let (first, second): (Vec<Expr>, Vec<Expr>) = match recipe.layout.curve() {
         Some(curve) => {
             let name = format!("{prefix}{}", if curve == Curve::Z { "z" } else { "hilbert" });
-            let position = ScalarUDF::from(Position::new(curve)).call(ids.iter().map(ident).collect()).alias(name);
+            let position = ScalarUDF::from(Position::new(curve))
+                .call(ids.iter().take(recipe.layout.curve_keys()).map(ident).collect())
+                .alias(name);
             (
                 values.into_iter().enumerate().map(|(key, value)| range_id(key, value)).collect(),
                 ids.iter().map(ident).chain([position]).collect(),

@@ -10,6 +10,7 @@ mod notes;
 mod on_cluster;
 pub mod options;
 mod physical;
+mod prediction;
 mod recipe;
 mod result;
 mod settings;

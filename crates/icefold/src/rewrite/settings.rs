@@ -62,6 +62,7 @@ impl Settings {
         let mut settings =
             Self::read(&request.options, statement, &known, request.full, table, Properties::target_file_size)?;
         settings.rules.needs_gain = !matches!(request.choice, Choice::AsSpark);
+        settings.rules.keeps_clustered = request.strategy.is_none() && matches!(request.choice, Choice::ByGain);
         Ok(settings)
     }
 
@@ -129,7 +130,6 @@ fn rules(given: &Given, full: bool, own_target: impl FnOnce() -> Result<u64>) ->
     };
     let ratio = |text: &str| text.parse().ok().filter(|ratio| 0.0 < *ratio && *ratio <= 1.0);
     let rules = Rules {
-        target_file_size: default.target_file_size,
         min_file_size: given.size(MIN_FILE_SIZE_BYTES, 0)?.unwrap_or(default.min_file_size),
         max_file_size: given.size(MAX_FILE_SIZE_BYTES, 1)?.unwrap_or(default.max_file_size),
         min_input_files: given.count(MIN_INPUT_FILES, 1)?.unwrap_or(default.min_input_files),
@@ -145,7 +145,7 @@ fn rules(given: &Given, full: bool, own_target: impl FnOnce() -> Result<u64>) ->
         job_order: given
             .get(REWRITE_JOB_ORDER, "none, bytes-asc, bytes-desc, files-asc or files-desc", order)?
             .unwrap_or(default.job_order),
-        needs_gain: true,
+        ..default
     };
     let (min, target, max) = (rules.min_file_size, rules.target_file_size, rules.max_file_size);
     if min >= target || target >= max {

@@ -93,7 +93,14 @@ impl Attempt {
     fn writer(&self) -> Result<Arc<Writer>> {
         // The rest is for the shuffle's buffers.
         let megabytes = (self.run.resources.memory_limit() / 4 * 3) >> 20;
-        self.run.writer(&self.recipe, self.spec.partition.as_ref(), self.spec.bytes_per_row, &self.files, megabytes)
+        self.run.writer(
+            &self.recipe,
+            self.spec.partition.as_ref(),
+            None,
+            self.spec.bytes_per_row,
+            &self.files,
+            megabytes,
+        )
     }
 
     fn clusterer(&self, writer: &Arc<Writer>) -> Result<Clusterer> {

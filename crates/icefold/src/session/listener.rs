@@ -1,9 +1,11 @@
 //! What a host can hear of a statement while it runs.
 
+use std::fmt;
 use std::time::Duration;
 
 use icefold_commit::Committed;
 use icefold_table::Table;
+use icefold_table::predicate::Predicate;
 use icefold_table::scan::ScanPlan;
 use serde_json::{Map, Value, json};
 
@@ -34,8 +36,18 @@ pub struct Progress {
 }
 
 /// A scan report or a commit report, with the field names of the Iceberg REST catalog's metrics endpoint.
-#[derive(Debug, Clone)]
-pub struct Report(Value);
+#[derive(Clone)]
+pub struct Report {
+    json: Value,
+    /// A query's table and what it wants of it, with the constants that the report itself leaves out.
+    pub(crate) wanted: Option<(Table, Predicate)>,
+}
+
+impl fmt::Debug for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Report").field(&self.json).finish()
+    }
+}
 
 fn counter(name: &str, value: u64) -> (String, Value) {
     (name.into(), json!({"unit": if name.ends_with("bytes") { "bytes" } else { "count" }, "value": value}))
@@ -46,14 +58,23 @@ fn timer(name: &str, duration: Duration) -> (String, Value) {
 }
 
 impl Report {
+    fn new(json: Value) -> Self {
+        Self { json, wanted: None }
+    }
+
+    /// The same, for a query that wants the rows of `table` which match `predicate`.
+    pub(crate) fn of_query(self, table: &Table, predicate: &Predicate) -> Self {
+        Self { wanted: Some((table.clone(), predicate.clone())), ..self }
+    }
+
     /// The report, as it would be posted.
     pub fn as_json(&self) -> &Value {
-        &self.0
+        &self.json
     }
 
     /// The snapshot that was committed, if this is a commit report.
     pub fn committed_snapshot_id(&self) -> Option<i64> {
-        self.0["snapshot-id"].as_i64().filter(|_| self.0["report-type"] == "commit-report")
+        self.json["snapshot-id"].as_i64().filter(|_| self.json["report-type"] == "commit-report")
     }
 
     pub(crate) fn scan(
@@ -94,7 +115,7 @@ impl Report {
             ),
             counter("dvs", count(|file| file.is_deletion_vector())),
         ]);
-        Self(json!({
+        Self::new(json!({
             "report-type": "scan-report",
             "table-name": table.name().to_string(),
             "snapshot-id": snapshot_id,
@@ -116,7 +137,7 @@ impl Report {
             Some(counter(&name, value.parse().ok()?))
         });
         let own = [timer("total-duration", committed.duration), counter("attempts", committed.attempts.into())];
-        Self(json!({
+        Self::new(json!({
             "report-type": "commit-report",
             "table-name": table.name().to_string(),
             "snapshot-id": committed.snapshot.snapshot_id(),

@@ -6,6 +6,7 @@ mod cleanup;
 mod history;
 mod ingest;
 mod rewrites;
+mod workload;
 
 use std::sync::Arc;
 
@@ -36,7 +37,12 @@ struct Procedure {
 }
 
 fn all() -> impl Iterator<Item = &'static Procedure> + Clone {
-    rewrites::PROCEDURES.iter().chain(cleanup::PROCEDURES).chain(history::PROCEDURES).chain(ingest::PROCEDURES)
+    rewrites::PROCEDURES
+        .iter()
+        .chain(cleanup::PROCEDURES)
+        .chain(history::PROCEDURES)
+        .chain(ingest::PROCEDURES)
+        .chain(workload::PROCEDURES)
 }
 
 pub(crate) fn call(state: &SessionState, call: Call) -> Result<DataFrame> {

@@ -6,10 +6,12 @@ use iceberg::TableUpdate;
 use iceberg::spec::{FormatVersion, NullOrder, SortDirection, SortField, SortOrder, Transform};
 use icefold_base::settings::{self, Work};
 use icefold_base::{Result, bail};
-use icefold_sql::ast::{ColumnEdit, ColumnPlace, Name, Options, PartitionTerm, SetRef, SortColumn, TableChange};
+use icefold_sql::ast::{
+    ClusterBy, ColumnEdit, ColumnPlace, Name, Options, PartitionTerm, SetRef, SortColumn, TableChange,
+};
 use icefold_table::Table;
 use icefold_table::evolve::{self, ColumnChange, PartitionField, Position, RefChange, WhenPresent};
-use icefold_table::layout::CLUSTER_KEYS;
+use icefold_table::layout::{CLUSTER_AUTO, CLUSTER_KEYS};
 use icefold_table::properties::Properties;
 
 use super::{Handled, Scope};
@@ -39,10 +41,7 @@ fn set(key: &str, value: String) -> TableUpdate {
 
 fn updates(table: &Table, change: &TableChange) -> Result<Vec<TableUpdate>> {
     Ok(match change {
-        TableChange::ClusterBy(keys) if keys.is_empty() => {
-            vec![TableUpdate::RemoveProperties { removals: vec![CLUSTER_KEYS.into()] }]
-        }
-        TableChange::ClusterBy(keys) => vec![set(CLUSTER_KEYS, cluster_keys(table, keys)?)],
+        TableChange::ClusterBy(how) => cluster_by(table, how.as_ref())?,
         TableChange::UnsetProperties(keys) => vec![TableUpdate::RemoveProperties { removals: keys.clone() }],
         TableChange::SetProperties(pairs) => properties(table, pairs)?,
         TableChange::Columns(edits) => columns(table, edits)?,
@@ -168,7 +167,16 @@ fn ref_change(statement: &SetRef) -> Result<RefChange> {
     })
 }
 
-/// The value of the property that holds these keys.
-pub(super) fn cluster_keys(table: &Table, keys: &[Name]) -> Result<String> {
-    Ok(key_columns(table.fields(), keys)?.iter().map(|column| column.id.to_string()).collect::<Vec<_>>().join(","))
+/// The properties that say how a table is clustered, if at all.
+pub(super) fn cluster_by(table: &Table, how: Option<&ClusterBy>) -> Result<Vec<TableUpdate>> {
+    let remove =
+        |keys: &[&str]| TableUpdate::RemoveProperties { removals: keys.iter().map(|&key| key.into()).collect() };
+    Ok(match how {
+        None => vec![remove(&[CLUSTER_KEYS, CLUSTER_AUTO])],
+        Some(ClusterBy::Auto) => vec![remove(&[CLUSTER_KEYS]), set(CLUSTER_AUTO, "true".into())],
+        Some(ClusterBy::Keys(keys)) => {
+            let ids = Vec::from_iter(key_columns(table.fields(), keys)?.iter().map(|column| column.id.to_string()));
+            vec![remove(&[CLUSTER_AUTO]), set(CLUSTER_KEYS, ids.join(","))]
+        }
+    })
 }

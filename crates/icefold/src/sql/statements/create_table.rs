@@ -12,12 +12,11 @@ use datafusion::prelude::DataFrame;
 use iceberg::spec::{NestedFieldRef, PrimitiveType, Schema, Type, UnboundPartitionSpec};
 use icefold_base::{ErrorKind, bail};
 use icefold_sql::ast::CreateTable;
-use icefold_table::layout::CLUSTER_KEYS;
 use icefold_table::schema::iceberg_fields;
 use icefold_table::{Definition, Table, TableName};
 use sqlparser::ast::{self, SelectItem, SetExpr};
 
-use super::alter_table::cluster_keys;
+use super::alter_table::cluster_by;
 use super::{Handled, Scope, planning};
 use crate::expressions::types;
 use crate::session::Extension;
@@ -30,7 +29,7 @@ pub(super) async fn run(scope: &Scope<'_>, statement: CreateTable) -> Handled {
     let Some((table_name, namespace)) = name.0.split_last() else { return Ok(None) };
     let asks_for_iceberg =
         statement.using.is_some() || statement.location.is_some() || !statement.properties.is_empty();
-    let asks_for_iceberg = asks_for_iceberg || !statement.partitioned_by.is_empty() || !statement.cluster_by.is_empty();
+    let asks_for_iceberg = asks_for_iceberg || !statement.partitioned_by.is_empty() || statement.cluster_by.is_some();
     let (catalog, namespace) = match resolver.namespace(namespace, true) {
         Some(place) if asks_for_iceberg || !resolver.is_hosts_namespace(namespace) => place,
         None if asks_for_iceberg => bail!(NotFound, "no Iceberg catalog is attached for {name}"),
@@ -95,10 +94,9 @@ pub(super) async fn run(scope: &Scope<'_>, statement: CreateTable) -> Handled {
     if rows.is_some() || Extension::in_config(scope.state.config()).is_fenced {
         table = table.staged_by_catalog().await?;
     }
-    if !statement.cluster_by.is_empty() {
+    if let Some(how) = &statement.cluster_by {
         // Staging is what gives the columns their final ids.
-        let updates = [(CLUSTER_KEYS.into(), cluster_keys(&table, &statement.cluster_by)?)].into();
-        table = table.preview(&[iceberg::TableUpdate::SetProperties { updates }])?;
+        table = table.preview(&cluster_by(&table, Some(how))?)?;
     }
     check_writable(&table)?;
 

@@ -8,8 +8,9 @@ use icefold_base::config::is_secret;
 use icefold_sql::ast::Name;
 use icefold_sql::{quote_name, quote_text};
 use icefold_table::Table;
-use icefold_table::layout::{CLUSTER_KEYS, Layout};
+use icefold_table::layout::{CLUSTER_AUTO, CLUSTER_KEYS, Layout};
 use icefold_table::schema::{UTC, iceberg_fields};
+use icefold_table::workload::WORKLOAD;
 
 use super::{Handled, Scope, texts};
 use crate::expressions::types::{column_sql, field_sql, transform_sql, type_sql};
@@ -56,13 +57,16 @@ pub(super) async fn show_create(scope: &Scope<'_>, name: &Name) -> Handled {
         terms.push(transform_sql(field.transform, &column_sql(&column)));
     }
     lines.extend((!terms.is_empty()).then(|| format!("PARTITIONED BY ({})", terms.join(", "))));
-    if let Ok(Layout::Curve(_, keys)) = Layout::of_table(&table) {
+    if Layout::is_auto(&table).unwrap_or(false) {
+        lines.push("CLUSTER BY AUTO".into());
+    } else if let Ok(Layout::Curve(_, keys)) = Layout::of_table(&table) {
         lines.push(format!("CLUSTER BY ({})", Vec::from_iter(keys.iter().map(column_sql)).join(", ")));
     }
     lines.push(format!("LOCATION {}", quote_text(metadata.location())));
 
     let mut properties = BTreeMap::from_iter(metadata.properties().clone());
-    properties.remove(CLUSTER_KEYS);
+    // These go by field ids, which a new table gives out afresh.
+    properties.retain(|key, _| ![CLUSTER_KEYS, CLUSTER_AUTO, WORKLOAD].contains(&key.as_str()));
     properties.insert("format-version".into(), (table.version() as u8).to_string());
     let pairs = properties.iter().map(|(key, value)| {
         format!("{} = {}", quote_text(key), quote_text(if is_secret(key) { "(hidden)" } else { value }))

@@ -123,8 +123,10 @@ impl IcebergProvider {
             plan.tasks.iter().try_for_each(|task| task.check_allowed(table.storage()))?;
         }
         if let Some(snapshot) = snapshot {
-            let report =
-                || Report::scan(table, snapshot.snapshot_id(), to_json(&predicate, table), reader.fields(), &plan);
+            let report = || {
+                Report::scan(table, snapshot.snapshot_id(), to_json(&predicate, table), reader.fields(), &plan)
+                    .of_query(table, &predicate)
+            };
             Extension::in_config(state.config()).report(table, report);
         }
         let reader = reader.with_batch_size(state.config().batch_size(), 8 << 20);

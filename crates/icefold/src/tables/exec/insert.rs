@@ -141,7 +141,7 @@ impl InsertSink {
             }
             return Ok((packer.finish().await?, count));
         }
-        let clusterer = Clusterer::new(writer, Keying::Raw(self.layout.curve()));
+        let clusterer = Clusterer::new(writer, Keying::Raw(self.layout.clone()));
         while let Some(batch) = rows.try_next().await? {
             count += batch.num_rows() as u64;
             clusterer.push(&[batch.columns(), &self.keys(batch.columns(), batch.num_rows())?].concat()).await?;

@@ -1,5 +1,6 @@
 //! The physical operators that read and write tables.
 
+mod computed;
 mod insert;
 mod lazy;
 mod scan;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
+pub(crate) use computed::computed_table;
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet};
