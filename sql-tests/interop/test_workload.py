@@ -41,8 +41,10 @@ def test_it_is_incremental_and_comes_to_rest(scattered, icefold, warehouse):
     name = warehouse.fork(scattered)
     learn(icefold, name, FILTERS)
     icefold.optimize(name)
+    clustered = len(warehouse.data_files(name))
     warehouse.append(name, DATA.slice(0, 1000), files=2)
-    assert icefold.optimize(name)["rewritten_data_files_count"] == 2
+    appended = len(warehouse.data_files(name)) - clustered
+    assert icefold.optimize(name)["rewritten_data_files_count"] == appended
     assert icefold.optimize(name)["snapshot_id"] is None
     # As much again is worth merging with.
     warehouse.append(name, DATA)
@@ -78,9 +80,7 @@ def test_runs_with_a_budget_come_to_rest(keys, scattered, icefold, warehouse):
     name = warehouse.fork(scattered)
     learn(icefold, name, [*FILTERS, "b = ?"])
     icefold.sql(f"ALTER TABLE {name} CLUSTER BY {keys}")
-    budget = {
-        "max-bytes-to-rewrite": 1 + max(f.file_size_in_bytes for f in warehouse.data_files(name))
-    }
+    budget = {"max-bytes-to-rewrite": 250_000}
     assert any(icefold.optimize(name, "", budget)["snapshot_id"] is None for _ in range(25))
     assert all("icefold-" in file.file_path for file in warehouse.data_files(name))
 
@@ -116,8 +116,8 @@ def test_applying_deletes_leaves_clustered_files_apart(icefold, warehouse):
 
 
 def test_every_type_can_be_cut_by(icefold, warehouse):
-    data = every_type(600)
-    name = warehouse.create(data, files=3, properties={"write.target-file-size-bytes": 20_000})
+    data = every_type(2400)
+    name, small = warehouse.create(data, files=3), {"target-file-size": 16_000}
     columns = [*PRIMITIVES, "c_struct.x", "c_struct.inner.label"]
     constants = [
         "c_boolean AND c_int > 1e30 AND c_long <= -9223372036854775808",
@@ -127,8 +127,8 @@ def test_every_type_can_be_cut_by(icefold, warehouse):
         "c_uuid = '00000000-0000-0000-0000-000000000001' AND c_timestamp < now()",
     ]
     learn(icefold, name, [*constants, *(f"{own} = ? OR {own} IS NULL" for own in columns)])
-    assert "by the workload" in icefold.optimize(name, "", {"dry-run": "true"})["note"]
-    assert icefold.optimize(name)["added_data_files_count"] > 2
+    assert "by the workload" in icefold.optimize(name, "", small | {"dry-run": "true"})["note"]
+    assert icefold.optimize(name, "", small)["added_data_files_count"] > 2
     assert_same_rows(warehouse.rows(name), data.to_pylist())
     assert_entries_describe_files(warehouse, name)
 

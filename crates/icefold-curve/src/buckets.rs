@@ -120,6 +120,8 @@ impl KeyModel {
         let (ranges, queries) = (&self.ranges, self.queries.as_deref());
         let sizes: &[f64] = match wanted {
             Buckets::One => &[],
+            // Cuts for queries are in two, and would go on to more and smaller buckets, which take longer to fill.
+            Buckets::Large if queries.is_some() => &[2.0 * MIN_BUCKET_FILES],
             Buckets::Large => &[MIN_BUCKET_FILES],
             Buckets::Many => &[MIN_BUCKET_FILES, 4.0, 2.0],
         };

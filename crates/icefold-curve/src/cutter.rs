@@ -29,7 +29,7 @@ const MAX_SLABS: usize = 64;
 /// How far, in files, a cut moves to fall between values without further thought.
 const SHORT_MOVE: f64 = 0.04;
 /// How many times its least size a cell may be, and stay whole because no coarse cut serves the workload well.
-const MAX_UNCUT: f64 = 6.0;
+const MAX_UNCUT: f64 = 5.0;
 
 impl Cutter<'_> {
     /// How many rows to sample from a cell of `size` files.

@@ -36,6 +36,11 @@ impl<'a> Keys<'a> {
             DataType::Timestamp(TimeUnit::Nanosecond, _) => signed::<TimestampNanosecondType>(array),
             DataType::Float32 => float::<Float32Type>(array),
             DataType::Float64 => float::<Float64Type>(array),
+            // Numbers are compared far faster than bytes that all begin alike.
+            DataType::Decimal128(..=18, _) => {
+                let values = array.as_primitive::<Decimal128Type>().values().iter();
+                Self::Numbers(values.map(|&own| own.clamp(i64::MIN.into(), i64::MAX.into()) as u64 ^ SIGN).collect())
+            }
             DataType::Decimal128(..) => {
                 let values = array.as_primitive::<Decimal128Type>().values();
                 Self::Decimals(values.iter().map(|value| (value ^ i128::MIN).to_be_bytes()).collect())

@@ -1,6 +1,7 @@
 //! Maps a key's values to their place in its distribution.
 
 use arrow::array::{Array, AsArray};
+use arrow::datatypes::UInt32Type;
 use arrow::error::ArrowError;
 
 use crate::key::{Keys, prefix};
@@ -90,7 +91,12 @@ impl RangeIds {
             }
             Some(dictionary) => {
                 let by_code = self.ids(dictionary.values())?;
-                dictionary.normalized_keys().into_iter().map(|code| by_code[code]).collect()
+                // A null row may have any code.
+                let id = |code: usize| by_code[code.min(by_code.len() - 1)];
+                match dictionary.keys().as_primitive_opt::<UInt32Type>() {
+                    Some(codes) => codes.values().iter().map(|&code| id(code as usize)).collect(),
+                    None => dictionary.normalized_keys().into_iter().map(id).collect(),
+                }
             }
             None => match Keys::of(values)? {
                 Keys::Numbers(values) => self.ids_of_numbers(&values),
@@ -212,7 +218,9 @@ mod tests {
         let next_to_one = f64::from_bits(1f64.to_bits() + 1);
         let doubles = [f64::NEG_INFINITY, -1.0, -0.0, 0.0, 1.0, next_to_one, f64::INFINITY, -f64::NAN];
         assert_ascending(&Float64Array::from_iter([None].into_iter().chain(doubles.map(Some))));
-        assert_ascending(&Decimal128Array::from(vec![None, Some(-350), Some(0), Some(25), Some(70_000)]));
+        let decimals = Decimal128Array::from(vec![None, Some(-350), Some(0), Some(25), Some(10i128.pow(18) - 1)]);
+        assert_ascending(&decimals);
+        assert_ascending(&decimals.with_precision_and_scale(18, 2).unwrap());
         assert_ascending(&BooleanArray::from(vec![None, Some(false), Some(true)]));
         assert_ascending(&TimestampMicrosecondArray::from(vec![i64::MIN, -1, 0, 1, i64::MAX]));
         let long = |end: &str| Some(format!("{}{end}", "x".repeat(500)));

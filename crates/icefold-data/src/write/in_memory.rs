@@ -230,7 +230,7 @@ impl RowsInMemory {
 
 /// Rows with equal keys keep the order they came in, so lists of rows stay ascending.
 fn rejoin(parts: impl Iterator<Item = Vec<u32>>) -> Vec<u32> {
-    let mut rows: Vec<u32> = parts.flatten().collect();
+    let mut rows = Vec::from_iter(parts).concat();
     // The stable sort merges stretches that are in order already.
     rows.sort();
     rows
