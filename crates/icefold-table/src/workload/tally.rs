@@ -71,7 +71,7 @@ impl Tally {
         let mut all = Vec::from_iter(self.weights.into_iter().map(|(filter, weight)| (shape(&filter), filter, weight)));
         all.sort_by(|a, b| a.0.cmp(&b.0));
         let (mut kept, mut run, mut sum) = (Vec::new(), Vec::new(), 0.0);
-        let mut all = all.into_iter().peekable();
+        let (mut all, mut last_of_shape) = (all.into_iter().peekable(), None);
         while let Some((shape, filter, weight)) = all.next() {
             if weight >= step {
                 kept.push((filter, weight));
@@ -79,10 +79,16 @@ impl Tally {
                 sum += weight;
                 run.push(filter);
             }
-            // A shape too light for a filter of its own goes with the next.
-            let is_ended = all.peek().is_none_or(|next| next.0 != shape && sum >= step / 2.0);
-            if !run.is_empty() && (sum >= step || is_ended) {
+            // A shape's last few go with its others, and one too light for a filter of its own with the next shape.
+            let is_last = all.peek().is_none_or(|next| next.0 != shape);
+            let is_enough = sum >= step || (is_last && sum >= step / 2.0);
+            if !run.is_empty() && (is_enough || (last_of_shape.is_none() && all.peek().is_none())) {
+                last_of_shape = Some(kept.len());
                 kept.push((run.swap_remove(run.len() / 2), std::mem::take(&mut sum)));
+                run.clear();
+            }
+            if let Some(place) = last_of_shape.take_if(|_| is_last) {
+                kept[place].1 += std::mem::take(&mut sum);
                 run.clear();
             }
         }
@@ -130,6 +136,6 @@ mod tests {
             |id: i32| reduced.iter().filter(|own| own.0.clauses().all(|own| own.0 == id)).map(|own| own.1).sum::<f64>();
         assert!((30..=42).contains(&reduced.iter().len()));
         assert_eq!((reduced.total(), reduced.weights[&lookup(1, -1)]), (200_000.0, 50_000.0));
-        assert!((on(2) - 30_000.0).abs() < 2000.0, "{}", on(2));
+        assert_eq!(on(2), 30_000.0);
     }
 }

@@ -119,7 +119,7 @@ fn time_ms(text: &str) -> Option<i64> {
             .map(|unit| count * unit)
             .find(|ms| (1e11..1e13).contains(ms))
             .map(|ms| ms as i64),
-        Err(_) => string_to_datetime(&Utc, text).ok().map(|time| time.timestamp_millis()),
+        Err(_) => string_to_datetime(&Utc, text.trim_end_matches(" Z")).ok().map(|time| time.timestamp_millis()),
     }
 }
 

@@ -1,7 +1,10 @@
 //! What a rewrite tells its user, beside its counts.
 
+use std::collections::HashSet;
+
 use icefold_base::file_name::FileName;
 use icefold_table::layout::Layout;
+use icefold_table::manifest::DataFile;
 use icefold_table::select::{self, Rules};
 
 use super::job::Job;
@@ -16,7 +19,10 @@ impl Job {
             notes.extend(self.weak_keys(self.row_groups(rules)));
         }
         notes.extend(self.missing_workload());
-        notes.extend(self.kept_clustered());
+        if let count @ 1.. = self.kept_clustered() {
+            let way_out = "CLUSTER BY keeps a table clustered, and BINPACK packs any files";
+            notes.push(format!("packing would undo the clustering of {count} small files; {way_out}"));
+        }
         notes.extend(self.format.warnings().iter().cloned());
         if !self.settings.ignored.is_empty() {
             notes.push(format!("ignored, since they only tune Spark: {}", self.settings.ignored.join(", ")));
@@ -37,16 +43,15 @@ impl Job {
         })
     }
 
-    fn kept_clustered(&self) -> Option<String> {
+    /// How many small files are not packed, since that would undo their clustering.
+    fn kept_clustered(&self) -> usize {
         if self.is_clustering || !self.rules.keeps_clustered || self.rules.rewrite_all {
-            return None;
+            return 0;
         }
         let files = self.scan.tasks.iter().zip(select::clustered_together(&self.scan.tasks));
-        let small =
-            files.filter(|(task, is_clustered)| *is_clustered && task.file().size < self.rules.min_file_size).count();
-        (small > 0).then(|| {
-            format!("{small} clustered files are left as they are; CLUSTER BY keeps a table clustered, and BINPACK packs them")
-        })
+        let chosen = HashSet::<&str>::from_iter(self.chosen().map(|task| &*task.file().path));
+        let is_kept = |file: &DataFile| file.size < self.rules.min_file_size && !chosen.contains(&*file.path);
+        files.filter(|(task, is_clustered)| *is_clustered && is_kept(task.file())).count()
     }
 
     fn why_idle(&self) -> String {
@@ -74,7 +79,10 @@ impl Job {
             format!("every file is already clustered ({}), and no merge would pay; FULL rewrites them all", self.layout)
         } else if small == 0 {
             "every file is near the target size".into()
+        } else if small == self.kept_clustered() {
+            "every small file is clustered".into()
         } else {
+            let small = small - self.kept_clustered();
             format!(
                 "no partition has enough small files to gain from packing ({small} small in all; min-input-files is {})",
                 rules.min_input_files
