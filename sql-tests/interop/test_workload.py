@@ -106,6 +106,25 @@ def test_filters_on_partitions_alone_rewrite_nothing(icefold, warehouse):
     assert "more than partitions" in result["note"]
 
 
+def test_the_dry_run_knows_that_a_lookup_reads_one_bucket(icefold, warehouse):
+    name, wanted = warehouse.new_name(), ["id = 5", "id = 7777", "id = 19999", "a < 100"]
+    icefold.sql(
+        f"CREATE TABLE {name} PARTITIONED BY (bucket(16, id)) "
+        "TBLPROPERTIES ('write.target-file-size-bytes' = '12000') AS SELECT value AS id, "
+        "value * 7919 % 1009 AS a, md5(CAST(value AS STRING)) AS text FROM range(80000)"
+    )
+    learn(icefold, name, wanted)
+    for how in ("", "SORT BY a"):
+        before = share_planned(warehouse.table(name), wanted)
+        note = icefold.optimize(name, how, {"dry-run": "true"})["note"]
+        said = re.search(r"by the workload: ([\d.]+)% -> ([\d.]+)% by files", note).groups()
+        icefold.optimize(name, how)
+        after = share_planned(warehouse.table(name), wanted)
+        assert [float(own) / 100 for own in said] == pytest.approx([before, after], rel=0.2)
+        assert after < 0.1
+        assert "filters use them" not in note
+
+
 def test_applying_deletes_leaves_clustered_files_apart(icefold, warehouse):
     name = warehouse.create(DATA, properties={"write.delete.mode": "merge-on-read"})
     made = icefold.optimize(name, "ZORDER BY a, b", {"target-file-size": 64_000})
@@ -199,6 +218,29 @@ def test_row_groups_are_boxes_within_the_tables_limit(icefold, warehouse):
     assert all(rows <= 2100 for rows, _ in found)
     assert_tiles(found, [(row["id"], row["b"]) for row in DATA.to_pylist()[::97]])
     assert_same_rows(warehouse.rows(name), DATA.to_pylist())
+
+
+@pytest.mark.parametrize("mode", ["copy-on-write", "merge-on-read"])
+def test_deleting_keeps_the_boxes_of_a_table_without_keys(mode, icefold, warehouse):
+    properties = {"write.parquet.row-group-limit": 2100, "write.delete.mode": mode}
+    name = warehouse.create(DATA, properties=properties)
+    files = icefold.optimize(name, "ZORDER BY id, b", {"target-file-size": 250_000})
+    before = boxes(warehouse, name, ["id", "b"])
+    assert len(before) > files["added_data_files_count"] > 1
+    icefold.sql(f"DELETE FROM {name} WHERE id % 2 = 0; OPTIMIZE {name}")
+
+    left, found = DATA.to_pylist()[1::2], boxes(warehouse, name, ["id", "b"])
+    assert (len(found), len(warehouse.data_files(name))) == (
+        len(before),
+        files["added_data_files_count"],
+    )
+    for _, sides in found:
+        assert any(
+            all(old[0] <= new[0] and new[1] <= old[1] for old, new in zip(was, sides, strict=True))
+            for _, was in before
+        )
+    assert_same_rows(warehouse.rows(name), left)
+    assert_entries_describe_files(warehouse, name)
 
 
 @pytest.mark.parametrize(("words", "wanted"), [(10, range(5, 8)), (60_000, range(1, 3))])

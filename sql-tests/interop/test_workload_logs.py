@@ -201,6 +201,47 @@ def test_scripts(kind, name, learn, known, tmp_path):
     assert known() == {"a <= 9": 1, "kind = 'k1'": 1}
 
 
+MISLEADING = {
+    "SELECT * FROM {} WHERE year(day) = year(DATE '2020-05-05')": (
+        "day BETWEEN '2020-01-01' AND '2020-12-31'"
+    ),
+    "SELECT * FROM {} WHERE year(day) = ?": "true",
+    "SELECT * FROM {} WHERE st.x IS NOT DISTINCT FROM NULL": "st.x IS NULL",
+    "SELECT * FROM {} WHERE kind IN ('k1', NULL) OR a = NULL": "kind = 'k1'",
+    "SELECT a FROM {} GROUP BY ROLLUP (a) HAVING a IS NULL": "true",
+    "SELECT * FROM (SELECT DISTINCT ON (a) * FROM {}) WHERE a = 1 AND id < 5": "a = 1",
+    "SELECT * FROM (SELECT * REPLACE (0 AS id) FROM {}) WHERE a = 1 AND id < 5": "a = 1",
+    "SELECT * FROM (SELECT * EXCLUDE a, id AS a FROM {}) WHERE a < 500": "id <= 499",
+    "SELECT * FROM {} WHERE ts >= now() - 7 * INTERVAL '1' DAY": "ts >= now() - INTERVAL '7' DAY",
+    "SELECT * FROM {} WHERE ts >= now() - INTERVAL '6 days 24 hours'": (
+        "ts >= now() - INTERVAL '7' DAY"
+    ),
+}
+
+
+@pytest.mark.parametrize("query", MISLEADING)
+def test_only_what_reaches_the_scan_is_learned(query, name, learn, known, tmp_path):
+    (tmp_path / "q.sql").write_text(query.format(name))
+    learn(tmp_path / "q.sql")
+    assert known() == {MISLEADING[query]: 1}
+
+
+def test_a_temporary_view_hides_the_table(name, learn, known, tmp_path):
+    own = name.removeprefix("db.")
+    view = f"CREATE TEMPORARY VIEW {own} AS SELECT id AS a FROM {name}"
+    (tmp_path / "q.sql").write_text(f"{view}; SELECT * FROM {own} WHERE a < 500;")
+    learn(tmp_path / "q.sql")
+    assert known() == {"id <= 499": 1}
+
+
+def test_states_counts_and_unknown_times(name, learn, known, tmp_path):
+    query = f"SELECT * FROM {name} WHERE a < 10"
+    rows = [[query, state, "1,200", "31/12/2026"] for state in ("SUCCESS", "CANCELLED", "INCIDENT")]
+    (tmp_path / "q.csv").write_text(as_csv(["query", "state", "calls", "start_time"], rows))
+    assert learn(tmp_path / "q.csv")["note"].startswith("2 had failed; 1 had a time that is not")
+    assert known() == {"a <= 9": 1200}
+
+
 def test_a_folder_that_rotates(name, learn, known, tmp_path):
     def write(day):
         (tmp_path / f"{day}.sql").write_text(f"SELECT * FROM {name} WHERE a = {day};" * 2)

@@ -80,6 +80,8 @@ struct Record {
     heard: Arc<Heard>,
     started: Instant,
     query: Query,
+    /// A plain EXPLAIN plans scans and runs none.
+    scans_rows: bool,
     place: Option<OwnedSemaphorePermit>,
 }
 
@@ -126,8 +128,8 @@ impl Session {
     pub(crate) async fn start(&self, sql: &str, is_read_only: bool, cancel: &CancellationToken) -> Result<Running> {
         let (service, place) = (self.service.clone(), Some(self.service.query_place()?));
         let query = Query { recall: self.preamble.lock().script_for(sql), ..Query::new(self.source, sql) };
-        let mut record =
-            Record { ctx: self.ctx.clone(), service, heard: Arc::default(), started: Instant::now(), query, place };
+        let (ctx, started, scans_rows) = (self.ctx.clone(), Instant::now(), !only_explains(sql));
+        let mut record = Record { ctx, service, heard: Arc::default(), started, query, scans_rows, place };
         self.ctx.set_icefold_listener(record.heard.clone());
         let frame = self.frame(sql, SQLOptions::new(), is_read_only);
         let start = hosting::until_cancelled(cancel, async { Ok(frame.await?.execute_stream().await?) });
@@ -180,6 +182,11 @@ fn is_query(sql: &str) -> bool {
     let words = first_tokens(sql).unwrap_or_default().into_iter().map(|token| token.to_string().to_uppercase());
     let first = words.into_iter().find(|word| !["EXPLAIN", "ANALYZE", "VERBOSE", "("].contains(&word.as_str()));
     first.is_some_and(|word| ["SELECT", "WITH", "VALUES", "FROM"].contains(&word.as_str()))
+}
+
+fn only_explains(sql: &str) -> bool {
+    let mut words = first_tokens(sql).unwrap_or_default().into_iter().map(|token| token.to_string().to_uppercase());
+    words.next().is_some_and(|first| first == "EXPLAIN") && words.next().is_none_or(|second| second != "ANALYZE")
 }
 
 fn too_slow(limit: Duration) -> Failure {
@@ -246,7 +253,7 @@ impl Record {
         query.state = State::after(failure);
         query.error = failure.filter(|failure| !failure.is_cancelled()).map(|failure| failure.message.clone());
         self.service.counters.count_query(query);
-        if failure.is_none() && !self.service.options.is_read_only {
+        if failure.is_none() && self.scans_rows && !self.service.options.is_read_only {
             said.scans.drain(..).for_each(|(table, filter)| self.service.learning.add(table, filter));
         }
         let (history, query, filters) =

@@ -92,7 +92,7 @@ impl Forecast {
                 && spec.fields().iter().any(|field| field.source_id == column.id && field.transform.preserves_order());
             values.push(is_partitioned.then(|| bounds_of(tasks, column, &own)).flatten().unwrap_or(own));
         }
-        let mut keyed = Keyed::new(&workload.filters, &columns, &values, 16_384)?;
+        let mut keyed = Keyed::new(workload, &columns, &values, 16_384)?;
         // Cuts are still spent on a column whose bounds the table withholds, and gain nothing.
         let format = FileFormat::new(table, table.fields(), spec.spec_id(), &Layout::Curve(Curve::Z, columns.clone()))?;
         for (key, column) in columns.iter().enumerate() {

@@ -130,7 +130,7 @@ impl<'a> Learner<'a> {
         self.receipts.push(whole);
         let as_of = |(filter, weight)| (filter, weight * faded(self.now_ms, self.latest_ms));
         let filters = self.source.filters.into_iter().map(as_of).collect();
-        let workload = Workload { filters, as_of_ms: self.latest_ms, receipts: self.receipts };
+        let workload = Workload { filters, as_of_ms: self.latest_ms, receipts: self.receipts, buckets: Vec::new() };
         Ok((workload, Outcome { learned: self.source.new, ..self.outcome }))
     }
 
@@ -177,6 +177,7 @@ impl<'a> Learner<'a> {
         let time_ms = self.time_of(record);
         self.outcome.understood += 1;
         self.outcome.unfiltered += u64::from(scans.iter().all(Filter::is_always));
+        self.outcome.untimed += u64::from(record.has_unknown_time);
         self.latest_ms = self.latest_ms.max(time_ms);
         self.file.new += 1;
         for scan in scans.into_iter().filter(|scan| *scan != Filter::NEVER) {

@@ -45,6 +45,8 @@ pub struct Outcome {
     pub learned: u64,
     /// Those of the understood that have no filter which bounds could serve.
     pub(crate) unfiltered: u64,
+    /// Those of the understood whose time could not be read.
+    pub(crate) untimed: u64,
     /// How many for each reason, and where the first is.
     pub(crate) skipped: BTreeMap<Reason, (u64, String)>,
 }
@@ -60,6 +62,7 @@ impl Outcome {
         let counted = [
             (self.understood - self.learned, "had been learned already"),
             (self.unfiltered, "read the table with no filter that bounds can serve"),
+            (self.untimed, "had a time that is not like 2026-12-31 10:00:00, and so count as new"),
         ];
         let counted = counted.into_iter().filter(|own| own.0 > 0).map(|(count, what)| format!("{count} {what}"));
         let unchanged = (self.understood == 0).then(|| "no query was understood, so nothing has changed".to_owned());

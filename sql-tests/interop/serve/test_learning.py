@@ -25,6 +25,7 @@ def test_queries_become_a_layout(tmp_path):
         server.sql(f"ALTER TABLE {name} CLUSTER BY AUTO")
         eventually(lambda: share_planned(warehouse.table(name), FILTERS) < 0.12, "the layout")
         server.sql(f"SELECT count(*) FROM {name} WHERE text = '{rare}'")
+        server.sql(f"EXPLAIN SELECT * FROM {name} WHERE a = 1")
 
     known = Icefold(warehouse.path).sql(f"SELECT filter FROM table_workload('{name}') ORDER BY 1")
     wanted = ["a <= 19 AND b >= 700000000000", "id BETWEEN 3000 AND 3499", "text = ?"]

@@ -1,6 +1,6 @@
 //! Fills files with rows in the order they come.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -13,7 +13,7 @@ use icefold_table::partition::Partition;
 use super::file::OutputFile;
 use super::row_group::RowGroup;
 use super::{Copyable, Placement, Writer};
-use crate::columnar::{Spool, Spools};
+use crate::columnar::{Chunk, Spool, Spools};
 
 /// Writes rows to files of even size, without reordering them.
 pub struct Packer {
@@ -31,6 +31,8 @@ struct Output {
     finished: Vec<DataFile>,
     /// From the last row group large enough to go by, and its rows.
     measured: Option<(f64, usize)>,
+    /// The rows of the next row groups, if those are given.
+    given: VecDeque<usize>,
 }
 
 impl Packer {
@@ -42,6 +44,14 @@ impl Packer {
 
     fn output(&mut self, partition: &Partition) -> &mut Output {
         self.outputs.entry(partition.clone()).or_insert_with(|| Output::new(&self.writer, partition))
+    }
+
+    /// Writes the first rows to one file, in row groups of these sizes, so that those keep the bounds that they had.
+    pub fn with_row_groups(mut self, rows: &[u64]) -> Self {
+        if let (Placement::Fixed(partition), [_, ..]) = (&self.writer.clone().placement, rows) {
+            self.output(partition).given = rows.iter().filter(|&&rows| rows > 0).map(|&rows| rows as usize).collect();
+        }
+        self
     }
 
     /// Takes the row groups of `files` as they are. This comes before any rows, which do not count these.
@@ -101,7 +111,8 @@ impl Packer {
 
 impl Output {
     fn new(writer: &Arc<Writer>, partition: &Partition) -> Self {
-        Self { writer: writer.clone(), partition: partition.clone(), open: None, finished: Vec::new(), measured: None }
+        let (open, finished, measured, given) = Default::default();
+        Self { writer: writer.clone(), partition: partition.clone(), open, finished, measured, given }
     }
 
     fn used(&self) -> f64 {
@@ -130,9 +141,34 @@ impl Output {
         Ok(())
     }
 
+    /// Up to so many `rows` of `spool`, as far as they fit in memory.
+    async fn take(&self, spool: &mut Spool, rows: usize) -> Result<Chunk> {
+        let (started, format) = (Instant::now(), &self.writer.format);
+        let limits = |column: usize| format.dictionary_limits(&format.leaves[format.columns[column].leaves.start]);
+        let chunk = spool.take(rows, &self.writer.budget).await?.load(limits).await?;
+        self.writer.metrics.load_time.add_time_since(started);
+        Ok(chunk)
+    }
+
+    /// Writes those of the given row groups that `spool` has all rows of.
+    async fn drain_given(&mut self, spool: &mut Spool) -> Result<()> {
+        while let Some(wanted) = self.given.pop_front_if(|wanted| *wanted <= spool.rows()) {
+            let chunk = self.take(spool, wanted.min(self.writer.format.row_group_rows)).await?;
+            if chunk.rows < wanted {
+                self.given.push_front(wanted - chunk.rows);
+            }
+            self.append(self.writer.encode(&chunk.columns, (0..chunk.rows as u32).collect()).await?).await?;
+        }
+        Ok(())
+    }
+
     /// Writes what can be written well of `spool`. While it is unknown how many rows are `to_come`, a file's worth
     /// is kept back, so that the last file is no sliver.
     async fn drain(&mut self, spool: &mut Spool, to_come: Option<u64>) -> Result<()> {
+        self.drain_given(spool).await?;
+        if !self.given.is_empty() && to_come != Some(0) {
+            return Ok(());
+        }
         let writer = self.writer.clone();
         let mut retries = 0;
         while spool.rows() > 0 {
@@ -159,11 +195,7 @@ impl Output {
                 return Ok(());
             }
 
-            let started = Instant::now();
-            let format = &writer.format;
-            let limits = |column: usize| format.dictionary_limits(&format.leaves[format.columns[column].leaves.start]);
-            let chunk = spool.take(wanted, &writer.budget).await?.load(limits).await?;
-            writer.metrics.load_time.add_time_since(started);
+            let (format, chunk) = (&writer.format, self.take(spool, wanted).await?);
             let row_group = writer.encode(&chunk.columns, (0..chunk.rows as u32).collect()).await?;
             let actual = row_group.bytes_per_row();
             // The last rows of a file are few, and dictionaries make them look larger than they are.

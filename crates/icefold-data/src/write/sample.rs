@@ -138,7 +138,7 @@ impl Sample {
             Layout::Auto(workload, columns) if layout.curve().is_some() => {
                 // One column may take every cut, down to the row groups.
                 let boundaries = (256.0 * files).clamp(4096.0, 65_536.0) as usize;
-                let Keyed { ranges, expected, .. } = Keyed::new(&workload.filters, columns, &keys, boundaries)?;
+                let Keyed { ranges, expected, .. } = Keyed::new(workload, columns, &keys, boundaries)?;
                 Some(KeyModel::for_queries(&keys, ranges.into(), expected, files, buckets)?)
             }
             _ => Some(KeyModel::new(&keys, layout.curve(), files, buckets)?),

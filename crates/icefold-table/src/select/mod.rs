@@ -13,7 +13,7 @@ pub use clustering::{Clustering, KeyClustering};
 use icefold_base::file_name::FileName;
 use icefold_curve::Sizing;
 
-use crate::layout::Layout;
+use crate::layout::{Layout, PACKED};
 use crate::manifest::{Content, Entry};
 use crate::partition::{Partition, Spec};
 use crate::scan::ScanTask;
@@ -36,7 +36,7 @@ pub struct Rules {
     pub job_order: JobOrder,
     /// Whether files are left alone if packing them would not make fewer. Spark rewrites them.
     pub needs_gain: bool,
-    /// Whether packing leaves alone the files that were clustered together.
+    /// Whether files that were clustered together are left alone, or else rewritten each by itself.
     pub keeps_clustered: bool,
     /// The partitions where files that were cut for an earlier workload are cut again.
     pub recut: Arc<BTreeSet<Partition>>,
@@ -167,6 +167,14 @@ pub fn choose(tasks: &[Arc<ScanTask>], clustered_on: Option<&Layout>, output: &S
     let mut groups = Vec::new();
     for (partition, tasks) in partitions {
         let chosen = match clustered_on {
+            None if rules.rewrite_all && rules.keeps_clustered => {
+                let stays_clustered = |task: &Arc<ScanTask>| {
+                    partition.as_ref() == Some(&task.file().partition)
+                        && FileName::of(&task.file().path).is_some_and(|name| name.layout != PACKED)
+                };
+                let (alone, others): (Vec<_>, _) = tasks.into_iter().partition(stays_clustered);
+                alone.into_iter().map(|task| vec![task]).chain(rules.pack(others)).collect()
+            }
             _ if rules.rewrite_all => rules.pack(tasks),
             Some(layout) => rules.pack(by_overlap::choose(tasks, layout, rules)),
             None => by_size::choose(tasks, partition.is_some(), rules),

@@ -9,7 +9,7 @@ use icefold_base::Result;
 use icefold_curve::RangeIds;
 use icefold_curve::queries::{Clause, Drawn, Query, expected_queries};
 
-use super::{Constant, End, Tally, Term};
+use super::{Constant, End, Term, Workload};
 use crate::Value;
 use crate::schema::{ColumnPath, UTC, primitive_to_arrow};
 use crate::value::MICROS_PER_DAY;
@@ -22,7 +22,7 @@ const DAYS_AHEAD: [i64; 4] = [0, 0, 1, 3];
 pub struct Keyed {
     /// For each key. Every constant has an id of its own.
     pub ranges: Vec<RangeIds>,
-    /// The filters as they are now, with weights that sum to 1.
+    /// The filters as they are now, with weights that sum to 1, less what buckets skip.
     pub known: Vec<Query>,
     /// What to cut for.
     pub expected: Vec<Query>,
@@ -59,8 +59,8 @@ fn array_of(kind: &PrimitiveType, values: impl Iterator<Item = Value>) -> Result
 
 impl Keyed {
     /// From a `sample` of each of the `columns`, with up to so many `boundaries` beside the constants.
-    pub fn new(filters: &Tally, columns: &[ColumnPath], sample: &[ArrayRef], boundaries: usize) -> Result<Self> {
-        let now = chrono::Utc::now().timestamp_micros();
+    pub fn new(workload: &Workload, columns: &[ColumnPath], sample: &[ArrayRef], boundaries: usize) -> Result<Self> {
+        let (filters, now) = (&workload.filters, chrono::Utc::now().timestamp_micros());
         let times = DAYS_AHEAD.map(|days| now + days * MICROS_PER_DAY as i64);
         let (mut ranges, mut keys) = (Vec::new(), BTreeMap::new());
         for (column, sample) in columns.iter().zip(sample) {
@@ -80,7 +80,7 @@ impl Keyed {
         }
         let at = |now: i64, total: f64| {
             let clause = |(id, terms): &(i32, Vec<Term>)| Some(keys.get(id)?.clause(terms, now));
-            Vec::from_iter(filters.iter().map(|(filter, weight)| Query {
+            Vec::from_iter(workload.past_buckets().map(|(filter, weight)| Query {
                 weight: weight / total,
                 any_of: filter.alternatives().iter().map(|own| own.iter().filter_map(clause).collect()).collect(),
             }))

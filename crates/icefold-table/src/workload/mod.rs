@@ -10,6 +10,7 @@ mod term;
 use std::collections::BTreeMap;
 
 pub use filter::{Conjunction, Filter};
+use iceberg::spec::{PartitionField, Transform};
 use icefold_base::{Result, bail, error};
 pub use keyed::{Keyed, age_to_value, range_ids};
 use serde::{Deserialize, Serialize};
@@ -43,6 +44,8 @@ pub struct Workload {
     pub as_of_ms: i64,
     /// What tells the files that have been learned, oldest first.
     pub receipts: Vec<String>,
+    /// The field ids that the table is bucketed by, each with its number of buckets. They are not stored.
+    pub buckets: Vec<(i32, u32)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,7 +82,28 @@ impl Workload {
             return Err(damaged());
         }
         let filters = Tally::from_iter(filters.into_iter().map(|(weight, filter)| (filter, weight)));
-        Ok(Some(Self { filters, as_of_ms, receipts }))
+        let bucketed = |field: &PartitionField| match field.transform {
+            Transform::Bucket(count @ 1..) => Some((field.source_id, count)),
+            _ => None,
+        };
+        let buckets = table.metadata().default_partition_spec().fields().iter().filter_map(bucketed).collect();
+        Ok(Some(Self { filters, as_of_ms, receipts, buckets }))
+    }
+
+    /// Each filter with the part of its weight that reaches one partition. A lookup reads only its own bucket, which no
+    /// bounds show.
+    pub fn past_buckets(&self) -> impl Iterator<Item = (&Filter, f64)> {
+        let share = |clauses: &Conjunction| -> f64 {
+            let of_field = |&(id, count): &(i32, u32)| match clauses.iter().find(|own| own.0 == id) {
+                Some((_, terms)) if terms.iter().all(|term| matches!(term, Term::Equal(_) | Term::Null)) => {
+                    1.0 - (1.0 - 1.0 / f64::from(count)).powi(terms.len() as i32)
+                }
+                _ => 1.0,
+            };
+            self.buckets.iter().map(of_field).product()
+        };
+        let reach = move |filter: &Filter| filter.alternatives().iter().map(share).sum::<f64>().min(1.0);
+        self.filters.iter().map(move |(filter, weight)| (filter, weight * reach(filter)))
     }
 
     /// The value of the property.
@@ -106,7 +130,7 @@ impl Workload {
         receipts.retain(|own| !more.receipts.contains(own));
         receipts.extend(more.receipts);
         receipts.drain(..receipts.len().saturating_sub(MAX_RECEIPTS));
-        Self { filters: filters.into_iter().filter(|own| own.1 >= MIN_WEIGHT).collect(), as_of_ms, receipts }
+        Self { filters: filters.into_iter().filter(|own| own.1 >= MIN_WEIGHT).collect(), as_of_ms, receipts, ..self }
     }
 
     /// A number that changes with the filters and their shares.
@@ -119,7 +143,7 @@ impl Workload {
     /// The columns that most is filtered by, in that order, but for partition columns, which come last.
     pub fn columns(&self, table: &TableVersion) -> Vec<ColumnPath> {
         let mut uses = BTreeMap::<i32, f64>::new();
-        for (filter, weight) in self.filters.iter() {
+        for (filter, weight) in self.past_buckets() {
             for (id, terms) in filter.clauses() {
                 let worth = if terms[..] == [Term::NOT_NULL] { 0.1 } else { 1.0 };
                 *uses.entry(*id).or_default() += worth * weight / filter.alternatives().len() as f64;
@@ -145,7 +169,7 @@ mod tests {
     use crate::Value;
 
     fn workload(day: i64, filters: impl IntoIterator<Item = (Filter, f64)>) -> Workload {
-        Workload { filters: filters.into_iter().collect(), as_of_ms: day * 86_400_000, receipts: Vec::new() }
+        Workload { filters: filters.into_iter().collect(), as_of_ms: day * 86_400_000, ..Workload::default() }
     }
 
     #[test]

@@ -18,6 +18,8 @@ pub(crate) struct Record {
     pub(crate) place: Place,
     pub(crate) content: Content,
     pub(crate) time_ms: Option<i64>,
+    /// Whether it has a time in a form that is not read.
+    pub(crate) has_unknown_time: bool,
     /// That of the tables which it names alone.
     pub(crate) namespace: Option<String>,
     /// The tables that it is known to have read, each after its namespace.
@@ -89,21 +91,24 @@ impl Content {
 
 impl Record {
     pub(super) fn new(place: Place, content: Content) -> Self {
-        Self { place, content, time_ms: None, namespace: None, inputs: Vec::new(), runs: 1.0 }
+        Self { place, content, time_ms: None, has_unknown_time: false, namespace: None, inputs: Vec::new(), runs: 1.0 }
     }
 
     /// A row of an export, which has `cell` for each role.
     pub(super) fn of_export<T: AsRef<str>>(place: Place, cell: impl Fn(Role) -> Option<T>) -> Self {
         let cell = |role| cell(role).filter(|own| !own.as_ref().trim().is_empty());
-        let has_failed = cell(Role::State).is_some_and(|state| state.as_ref().to_lowercase().starts_with("fail"));
+        let state = cell(Role::State).map(|state| state.as_ref().trim().to_lowercase()).unwrap_or_default();
+        let has_failed = ["fail", "cancel", "abort", "incident", "error"].iter().any(|word| state.starts_with(word));
         let content = match cell(Role::Text) {
             Some(_) if has_failed => Content::Skipped(Reason::Failed),
             Some(text) => Content::sql(text.as_ref()),
             None => Content::Skipped(Reason::UnknownRecord),
         };
-        let runs = cell(Role::Runs).and_then(|runs| runs.as_ref().trim().parse().ok());
+        let runs = cell(Role::Runs).and_then(|runs| runs.as_ref().trim().replace(',', "").parse().ok());
+        let time_ms = cell(Role::Time).map(|time| time_ms(time.as_ref().trim()));
         Self {
-            time_ms: cell(Role::Time).and_then(|time| time_ms(time.as_ref().trim())),
+            time_ms: time_ms.flatten(),
+            has_unknown_time: time_ms == Some(None),
             namespace: cell(Role::Namespace).map(|own| own.as_ref().trim().into()).filter(|own| own != "NULL"),
             runs: runs.filter(|runs| (1.0..1e12).contains(runs)).unwrap_or(1.0),
             ..Self::new(place, content)

@@ -74,8 +74,12 @@ impl Operand<'_> {
     }
 
     pub(super) fn compared(&self, how: Comparison, literal: &Literal) -> Filter {
-        if let (Comparison::NotEqual, Literal::Boolean(truth)) = (how, literal) {
-            return self.compared(Comparison::Equal, &Literal::Boolean(!truth));
+        match (how, literal) {
+            (_, Literal::Null) => return Filter::NEVER,
+            (Comparison::NotEqual, Literal::Boolean(truth)) => {
+                return self.compared(Comparison::Equal, &Literal::Boolean(!truth));
+            }
+            _ => {}
         }
         let Some((first, last)) = self.equal_to(literal) else { return Filter::always() };
         match how {
@@ -119,6 +123,8 @@ impl Operand<'_> {
         };
         let only = match (kind, literal) {
             _ if self.part != Part::Whole && !is_time => return None,
+            // A year is no lookup.
+            (_, Literal::Unknown) if self.part == Part::Year => return None,
             (_, Literal::Unknown) => return Some((Constant::Drawn, Constant::Drawn)),
             // A plan has a time as it is stored.
             (_, Literal::Number(_)) if is_time && self.part == Part::Whole => return scaled(0),

@@ -22,7 +22,7 @@ pub(super) struct Condition<'a> {
 
 fn comparison(op: &BinaryOperator) -> Option<Comparison> {
     Some(match op {
-        BinaryOperator::Eq | BinaryOperator::Spaceship => Comparison::Equal,
+        BinaryOperator::Eq => Comparison::Equal,
         BinaryOperator::NotEq => Comparison::NotEqual,
         BinaryOperator::Lt => Comparison::Below,
         BinaryOperator::LtEq => Comparison::AtMost,
@@ -52,10 +52,17 @@ impl Condition<'_> {
                 chain(expr, op).into_iter().map(|part| self.when(part, truth)),
                 (*op == BinaryOperator::And) == truth,
             ),
+            Expr::BinaryOp { left, op: BinaryOperator::Spaceship, right } | Expr::IsNotDistinctFrom(left, right) => {
+                match (self.constant(left), self.constant(right)) {
+                    (_, Some(Literal::Null)) => self.is_null(left, truth),
+                    (Some(Literal::Null), _) => self.is_null(right, truth),
+                    _ if truth => self.either_way(left, Comparison::Equal, right),
+                    _ => Filter::always(),
+                }
+            }
             Expr::BinaryOp { left, op, right } if let Some(how) = comparison(op) => {
                 self.either_way(left, how.when(truth), right)
             }
-            Expr::IsNotDistinctFrom(left, right) if truth => self.either_way(left, Comparison::Equal, right),
             Expr::Between { expr, negated, low, high } => {
                 let truth = truth != *negated;
                 let ends = [(Comparison::AtLeast, low), (Comparison::AtMost, high)];
@@ -72,16 +79,8 @@ impl Condition<'_> {
             Expr::Like { expr, pattern, negated, any: false, .. } if truth != *negated => {
                 self.with_constant(expr, pattern, |own, pattern| own.is_like(pattern))
             }
-            Expr::IsNull(inner) | Expr::IsNotNull(inner) => {
-                match (matches!(expr, Expr::IsNull(_)) == truth, column_name(inner)) {
-                    (true, _) if self.is_padded => Filter::always(),
-                    (is_null, Some(name)) => {
-                        let own = self.scope.named(&name, self.target).into_iter().filter(|origin| !origin.is_by_join);
-                        self.on(own.collect(), |own| own.is_null(is_null))
-                    }
-                    _ => Filter::always(),
-                }
-            }
+            Expr::IsNull(inner) => self.is_null(inner, truth),
+            Expr::IsNotNull(inner) => self.is_null(inner, !truth),
             Expr::Function(function) if let Some((name, arguments)) = call(function) => {
                 match (&*name, &arguments[..]) {
                     ("starts_with" | "startswith", [text, prefix]) if truth => {
@@ -98,6 +97,12 @@ impl Condition<'_> {
                 own.compared(Comparison::Equal, &Literal::Boolean(truth))
             }),
         }
+    }
+
+    fn is_null(&self, expr: &Expr, truth: bool) -> Filter {
+        let Some(name) = column_name(expr).filter(|_| !(truth && self.is_padded)) else { return Filter::always() };
+        let own = self.scope.named(&name, self.target).into_iter().filter(|origin| !origin.is_by_join);
+        self.on(own.collect(), |own| own.is_null(truth))
     }
 
     fn either_way(&self, left: &Expr, how: Comparison, right: &Expr) -> Filter {

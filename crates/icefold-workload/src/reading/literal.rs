@@ -13,6 +13,7 @@ pub(super) enum Literal {
     Text(String),
     Bytes(Vec<u8>),
     Boolean(bool),
+    Null,
     /// One that is relative was worked out from the query's own time. Without a zone, a time is in UTC.
     Time {
         at: DateTime<Utc>,
@@ -120,6 +121,21 @@ impl Literal {
         }
     }
 
+    fn year(&self) -> Option<Self> {
+        Some(Self::Number(self.time()?.0.year().into()))
+    }
+
+    /// Such as `7 days`. One of several parts is counted in seconds, with its months as they were in 1970.
+    fn interval(text: &str) -> Option<Self> {
+        let words = Vec::from_iter(text.split_whitespace());
+        let mut parts = words.chunks(2).map(|own| Some((own[0].parse().ok()?, Period::named(own.get(1)?)?)));
+        if words.len() <= 2 {
+            return parts.next()?.map(|(count, period)| Self::Interval(count, period));
+        }
+        let end = parts.try_fold(DateTime::UNIX_EPOCH, |time, part| part?.1.after(part?.0, time))?;
+        Some(Self::Interval(end.timestamp(), Period::Second))
+    }
+
     fn moved(&self, change: impl FnOnce(DateTime<Utc>) -> Option<DateTime<Utc>>) -> Option<Self> {
         let (at, is_relative) = self.time()?;
         Some(Self::Time { at: change(at)?, is_relative })
@@ -161,16 +177,18 @@ impl Literal {
                 (BinaryOperator::Multiply, Self::Number(left), Self::Number(right)) => {
                     Self::number(&(left * right).to_string())
                 }
+                (BinaryOperator::Multiply, Self::Interval(count, period), times)
+                | (BinaryOperator::Multiply, times, Self::Interval(count, period)) => {
+                    Some(Self::Interval(count.checked_mul(times.whole()?)?, period))
+                }
                 _ => None,
             },
             Expr::Interval(interval) => match (of(&interval.value)?, &interval.leading_field) {
                 (count, Some(field)) => Some(Self::Interval(count.whole()?, Period::named(&field.to_string())?)),
-                (Self::Text(text), None) => {
-                    let (count, period) = text.trim().split_once(' ')?;
-                    Some(Self::Interval(count.parse().ok()?, Period::named(period)?))
-                }
+                (Self::Text(text), None) => Self::interval(&text),
                 _ => None,
             },
+            Expr::Extract { field: ast::DateTimeField::Year, expr, .. } => of(expr)?.year(),
             Expr::Function(function) => Self::of_call(function, now),
             _ => None,
         }
@@ -180,6 +198,7 @@ impl Literal {
         match value {
             ast::Value::Number(digits, _) => Self::number(digits),
             ast::Value::Boolean(truth) => Some(Self::Boolean(*truth)),
+            ast::Value::Null => Some(Self::Null),
             ast::Value::HexStringLiteral(digits) => hex::decode(digits).ok().map(Self::Bytes),
             other => other.clone().into_string().map(Self::Text),
         }
@@ -197,6 +216,7 @@ impl Literal {
                 of(time)?.plus(1, &Self::Interval(of(count)?.whole()?, Period::of(period)?))
             }
             ("date_add" | "dateadd", [time, more]) => of(time)?.plus(1, &of(more)?),
+            ("year", [time]) => of(time)?.year(),
             ("date_sub", [time, less]) => of(time)?.plus(-1, &of(less)?),
             ("add_months", [time, count]) => of(time)?.plus(1, &Self::Interval(of(count)?.whole()?, Period::Month)),
             ("date_trunc", [period, time]) | ("trunc", [time, period]) => {

@@ -109,9 +109,8 @@ impl<'a> Reader<'a> {
             match statement {
                 Statement::CreateView(view) => {
                     let columns = view.columns.iter().map(|column| column.name.value.to_lowercase()).collect();
-                    self.views.extend(
-                        name_parts(&view.name).pop().map(|name| (name, View { query: view.query, columns, namespace })),
-                    );
+                    let own = View { query: view.query, columns, namespace, is_temporary: view.temporary };
+                    self.views.extend(name_parts(&view.name).pop().map(|name| (name, own)));
                 }
                 Statement::Use(Use::Object(name) | Use::Schema(name)) => self.namespace = name_parts(&name).pop(),
                 other => match Walk::new(self.target, &self.views, now).statement(&other, namespace.as_deref()) {

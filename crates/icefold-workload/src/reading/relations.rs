@@ -7,6 +7,7 @@ use icefold_table::workload::Filter;
 use sqlparser::ast::*;
 
 use super::condition::Condition;
+use super::literal::call;
 use super::scope::{Output, Scope, by_place, column_name, name_parts};
 use super::target::{Naming, Target};
 use crate::outcome::Reason;
@@ -19,6 +20,8 @@ pub(super) struct View {
     pub(super) query: Box<Query>,
     pub(super) columns: Vec<String>,
     pub(super) namespace: Option<String>,
+    /// Such a view hides a table of its name.
+    pub(super) is_temporary: bool,
 }
 
 /// By the last part of their names.
@@ -124,6 +127,10 @@ impl<'a> Walk<'a> {
     fn select(&mut self, select: &Select, names: Names<'_>) -> Vec<Output> {
         let scope = self.rows(&select.from, select.selection.as_ref(), names);
         let mut windows = Vec::new();
+        if let Some(Distinct::On(keys)) = &select.distinct {
+            windows.push(keys.clone());
+        }
+        let has_subtotals = has_subtotals(&select.group_by);
         // A plain column there is one of the grouping, and so may be filtered first.
         if let Some(having) = &select.having {
             let hides_a_column = |item: &SelectItem| match item {
@@ -132,7 +139,7 @@ impl<'a> Walk<'a> {
                 }
                 _ => false,
             };
-            if !select.projection.iter().any(hides_a_column) {
+            if !has_subtotals && !select.projection.iter().any(hides_a_column) {
                 self.narrow(&scope.scans(0..scope.relations.len()), having, &scope);
             }
             self.look_into(having, names, &mut windows);
@@ -146,14 +153,16 @@ impl<'a> Walk<'a> {
                     (expr, column_name(expr).and_then(|mut own| own.pop()))
                 }
                 SelectItem::ExprWithAlias { expr, alias } => (expr, Some(alias.value.to_lowercase())),
-                SelectItem::Wildcard(_) => {
-                    outputs.extend(scope.relations.iter().flat_map(|own| own.1.clone()));
+                SelectItem::Wildcard(options) => {
+                    let all = scope.relations.iter().flat_map(|own| own.1.clone());
+                    outputs.extend(self.unchanged_by(options, all.collect()));
                     continue;
                 }
-                SelectItem::QualifiedWildcard(kind, _) => {
+                SelectItem::QualifiedWildcard(kind, options) => {
                     let SelectItemQualifiedWildcardKind::ObjectName(name) = kind else { continue };
                     let name = name_parts(name).pop();
-                    outputs.extend(scope.relations.iter().filter(|own| own.0 == name).flat_map(|own| own.1.clone()));
+                    let all = scope.relations.iter().filter(|own| own.0 == name).flat_map(|own| own.1.clone());
+                    outputs.extend(self.unchanged_by(options, all.collect()));
                     continue;
                 }
             };
@@ -161,7 +170,7 @@ impl<'a> Walk<'a> {
             outputs.push(Output::Named(name.unwrap_or_default(), scope.origins(expr, self.target)));
         }
         self.relations += outputs.len() / 64;
-        if select.top.is_some() || self.relations > MAX_RELATIONS {
+        if select.top.is_some() || has_subtotals || self.relations > MAX_RELATIONS {
             return vec![Output::Unknown];
         } else if windows.is_empty() {
             return outputs;
@@ -175,6 +184,18 @@ impl<'a> Walk<'a> {
             Output::Named(name, origins)
         });
         passing.collect()
+    }
+
+    /// Those of `outputs` that a star's `EXCEPT`, `EXCLUDE`, `REPLACE` or `RENAME` does not mention.
+    fn unchanged_by(&self, options: &WildcardAdditionalOptions, outputs: Vec<Output>) -> Vec<Output> {
+        let text = options.to_string().to_lowercase();
+        if text.is_empty() {
+            return outputs;
+        }
+        let is_mentioned = |name: &str| text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|own| own == name);
+        let left = by_place(outputs, self.target).into_iter().filter(|own| !is_mentioned(&own.0));
+        // Their places are no longer known.
+        [Output::Unknown].into_iter().chain(left.map(|(name, origins)| Output::Named(name, origins))).collect()
     }
 
     /// The relations of a `FROM`, narrowed by their joins and by the `WHERE`.
@@ -258,13 +279,14 @@ impl<'a> Walk<'a> {
             return self.renamed(outputs, column_aliases(&own.alias).collect());
         }
         let naming = self.target.named_by(parts, names.namespace);
-        if naming == Naming::This {
+        let is_hidden = matches!(parts, [only] if self.views.get(only).is_some_and(|view| view.is_temporary));
+        if naming == Naming::This && !is_hidden {
             self.scans.push(Scan { filter: Filter::always(), is_padded: false });
             return vec![Output::Scan(self.scans.len() - 1)];
         }
         self.has_namesake |= naming == Naming::Namesake;
         let view = parts.last().and_then(|name| self.views.get(name)).filter(|_| names.view_depth < MAX_VIEW_DEPTH);
-        let Some(View { query, columns, namespace }) = view else { return vec![Output::Unknown] };
+        let Some(View { query, columns, namespace, .. }) = view else { return vec![Output::Unknown] };
         let outputs = self.query(
             query,
             Names { common_tables: &[], namespace: namespace.as_deref(), view_depth: names.view_depth + 1 },
@@ -298,6 +320,18 @@ impl<'a> Walk<'a> {
     /// Walks the subqueries of `expr`, and collects what each of its windows is partitioned by.
     fn look_into(&mut self, expr: &Expr, names: Names<'_>, windows: &mut Vec<Vec<Expr>>) {
         let _ = expr.visit(&mut Inside { walk: self, names, windows, depth: 0 });
+    }
+}
+
+/// Whether it gives rows that have nulls for keys, and sum up others.
+fn has_subtotals(grouping: &GroupByExpr) -> bool {
+    let is_set = |key: &Expr| match key {
+        Expr::Function(function) => call(function).is_some_and(|own| ["rollup", "cube"].contains(&&*own.0)),
+        _ => matches!(key, Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_)),
+    };
+    match grouping {
+        GroupByExpr::All(modifiers) => !modifiers.is_empty(),
+        GroupByExpr::Expressions(keys, modifiers) => !modifiers.is_empty() || keys.iter().any(is_set),
     }
 }
 

@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use super::job::Job;
 use super::on_cluster::Distributor;
 use super::recipe::Recipe;
-use super::work::{Work, files_of};
+use super::work::{Work, files_of, live_row_groups};
 use crate::session::error::Result;
 
 /// A group whose new files are safely stored.
@@ -111,7 +111,7 @@ impl Run {
         }
     }
 
-    /// A writer under a name of its own, which has the layout and the run of `kept` if that is given.
+    /// A writer under a name of its own, which has the layout, the target and the run of `kept` if that is given.
     pub(super) fn writer(
         &self,
         recipe: &Recipe,
@@ -131,7 +131,7 @@ impl Run {
         let (target, writer) = (rules.target_file_size, rand::random());
         let is_settled = recipe.is_clustering && !rules.has_budget();
         let name = match kept {
-            Some(kept) => FileName { target, writer, ..kept },
+            Some(kept) => FileName { writer, ..kept },
             None => FileName { layout: recipe.layout.fingerprint(), target, run: self.id, is_settled, writer },
         };
         Ok(Arc::new(Writer {
@@ -174,12 +174,18 @@ impl Run {
 
         let bytes_per_row =
             group.bytes() as f64 / group.tasks.iter().map(|task| task.file().record_count).sum::<u64>() as f64;
-        // A clustered file that is packed by itself keeps its bounds and its order, and so stays clustered.
-        let kept = match &group.tasks[..] {
-            [only] if is_packing && rules.keeps_clustered && !rules.rewrite_all => FileName::of(&only.file().path)
-                .filter(|name| name.layout != PACKED && group.partition.as_ref() == Some(&only.file().partition)),
-            _ => None,
-        };
+        // A clustered file that is packed by itself keeps its order and its row groups, and so stays clustered.
+        let (mut kept, mut row_groups) = (None, Vec::new());
+        if let ([only], true) = (&group.tasks[..], rules.keeps_clustered)
+            && group.partition.as_ref() == Some(&only.file().partition)
+            && let Some(name) = FileName::of(&only.file().path).filter(|name| name.layout != PACKED)
+        {
+            let stays_whole = rules.rewrite_all || only.file().size <= rules.max_file_size;
+            if let Some(deleted) = deleted.of(&only.file().path).filter(|_| stays_whole) {
+                row_groups = live_row_groups(recipe, only, &deleted).await?;
+            }
+            kept = Some(FileName { target: if stays_whole { name.target } else { rules.target_file_size }, ..name });
+        }
         let writer = self.writer(recipe, group.partition.as_ref(), kept, bytes_per_row, files, megabytes)?;
 
         let (started, mut model, mut copies, mut decoded) = (Instant::now(), None, Vec::new(), group.tasks.clone());
@@ -206,7 +212,7 @@ impl Run {
         }
         recipe.metrics.sample_time.add_time_since(started);
 
-        let work = Work { copies, ..Work::new(recipe, decoded, deleted, writer, model)? };
+        let work = Work { copies, row_groups, ..Work::new(recipe, decoded, deleted, writer, model)? };
         files_of(&collect(plan.clone(), work.into_context(recipe)).await?)
     }
 }

@@ -45,7 +45,7 @@ impl Job {
 
     /// How many small files are not packed, since that would undo their clustering.
     fn kept_clustered(&self) -> usize {
-        if self.is_clustering || !self.rules.keeps_clustered || self.rules.rewrite_all {
+        if !self.rules.keeps_clustered {
             return 0;
         }
         let files = self.scan.tasks.iter().zip(select::clustered_together(&self.scan.tasks));

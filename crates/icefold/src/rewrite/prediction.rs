@@ -152,7 +152,7 @@ impl Job {
 
     fn unused_keys(&self) -> Option<String> {
         let (keys, workload) = (self.cut_keys(), Workload::of(&self.table).ok()??);
-        let filtering = || workload.filters.iter().filter(|own| !own.0.is_always());
+        let filtering = || workload.past_buckets().filter(|own| !own.0.is_always());
         let using = filtering().filter(|own| own.0.clauses().any(|clause| keys.iter().any(|key| key.id == clause.0)));
         let share = using.fold(0.0, |sum, own| sum + own.1) / filtering().map(|own| own.1).sum::<f64>();
         (!keys.is_empty() && share < 1.0 - LITTLE).then(|| {

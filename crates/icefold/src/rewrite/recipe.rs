@@ -62,8 +62,9 @@ impl Recipe {
         request: Request,
         metrics: Arc<JobMetrics>,
     ) -> Result<Self> {
-        let settings = Settings::new(&request, &table)?;
+        let mut settings = Settings::new(&request, &table)?;
         let layout = layout(&table, request.strategy.as_ref(), settings.output_spec_id)?;
+        settings.rules.keeps_clustered &= layout == Layout::Packed;
         let is_clustering = layout != Layout::Packed
             && request.strategy != Some(Strategy::BinPack)
             && matches!(request.choice, Choice::ByGain);

@@ -62,7 +62,11 @@ impl Settings {
         let mut settings =
             Self::read(&request.options, statement, &known, request.full, table, Properties::target_file_size)?;
         settings.rules.needs_gain = !matches!(request.choice, Choice::AsSpark);
-        settings.rules.keeps_clustered = request.strategy.is_none() && matches!(request.choice, Choice::ByGain);
+        settings.rules.keeps_clustered = match request.choice {
+            Choice::ByGain => request.strategy.is_none() && !settings.rules.rewrite_all,
+            Choice::AsSpark => false,
+            Choice::Only(_) => true,
+        };
         Ok(settings)
     }
 

@@ -17,6 +17,7 @@ use icefold_table::manifest::DataFile;
 use icefold_table::scan::{ScanPlan, ScanTask};
 use icefold_table::schema::{Form, Strings};
 use parking_lot::Mutex;
+use roaring::RoaringBitmap;
 
 use super::recipe::Recipe;
 use crate::session::error::Result;
@@ -35,6 +36,8 @@ pub(super) struct Work {
     pub(super) model: Option<Arc<KeyModel>>,
     /// The files that bypass the scan.
     pub(super) copies: Vec<Copyable>,
+    /// The live rows of each row group, if the scan is of one file that keeps them apart.
+    pub(super) row_groups: Vec<u64>,
     /// Rows stay in spools that all threads share, and only a list of their buckets crosses the plan's streams.
     pub(super) bucketed: Mutex<Option<Bucketed>>,
     pub(super) sorted: Mutex<Option<Sorted>>,
@@ -52,8 +55,8 @@ impl Work {
         let rows = tasks.iter().map(|task| deleted.live_rows(task)).sum();
         let batch_bytes = writer.budget.batch_bytes(recipe.state.config().target_partitions());
         let scan = scan(recipe, ScanPlan { tasks, ..ScanPlan::default() }, Some(deleted.clone()), batch_bytes)?;
-        let (copies, bucketed, sorted) = Default::default();
-        Ok(Self { scan, rows, writer, model, copies, bucketed, sorted })
+        let (copies, row_groups, bucketed, sorted) = Default::default();
+        Ok(Self { scan, rows, writer, model, copies, row_groups, bucketed, sorted })
     }
 
     /// The context in which the plan does this work.
@@ -82,6 +85,19 @@ pub(super) fn scan(
     Ok(ScanExec::for_rewrite(&recipe.table, files, reader, partitions, metrics)
         .with_deleted(deleted)
         .reading_ahead(ahead))
+}
+
+/// How many rows each row group of a file has that are not `deleted`.
+pub(super) async fn live_row_groups(recipe: &Recipe, task: &ScanTask, deleted: &RoaringBitmap) -> Result<Vec<u64>> {
+    let reader = Arc::new(Reader::new(&recipe.table, Vec::new(), Form::new(Strings::Coded))?);
+    let deleted_before = |row: u64| u32::try_from(row).map_or(deleted.len(), |row| deleted.range_cardinality(..row));
+    let mut end = 0u64;
+    let live = |(rows, _): (u64, _)| {
+        let start = end;
+        end = end.saturating_add(rows);
+        rows - (deleted_before(end) - deleted_before(start))
+    };
+    Ok(reader.row_groups(&task.entry, &[]).await?.into_iter().map(live).collect())
 }
 
 /// A row for each bucket.

@@ -32,7 +32,7 @@ impl Operator for WriteFiles {
                 let sorted = work.sorted.lock().take();
                 sorted.ok_or_else(|| error!(Internal, "the writer was given no sorted rows"))?.write().await?
             } else {
-                let mut packer = Packer::new(work.writer.clone(), Some(work.rows));
+                let mut packer = Packer::new(work.writer.clone(), Some(work.rows)).with_row_groups(&work.row_groups);
                 packer.copy(&work.copies).await?;
                 while let Some(batch) = input.try_next().await? {
                     packer.push(batch.columns()).await?;
