@@ -20,6 +20,10 @@ _TESTS = {
     exp.GT: "{0}_high > {1}",
     exp.GTE: "{0}_high >= {1}",
 }
+_BY_FILE = (
+    "(SELECT file, min(COLUMNS('_low$')), max(COLUMNS('_high$')), sum(COLUMNS('_nulls$')), "
+    "sum(rows) AS rows FROM groups GROUP BY file)"
+)
 
 
 def _compared(kind: Any, column: Any, constant: Any) -> str:
@@ -49,6 +53,10 @@ def _may_match(part: Any) -> str:
     return "true"
 
 
+def _tests(conditions: Sequence[str]) -> list[str]:
+    return [_may_match(sqlglot.parse_one(text, dialect="duckdb")) for text in conditions]
+
+
 def row_groups(files: Iterable[File]) -> list[dict[str, Any]]:
     """For each, its file and rows, and each column's `_low`, `_high` and `_nulls`."""
     groups = []
@@ -67,15 +75,19 @@ def row_groups(files: Iterable[File]) -> list[dict[str, Any]]:
 def shares_read(files: Sequence[File], conditions: Sequence[str]) -> dict[str, float]:
     """The mean over `conditions`, by the bounds of files and by those of row groups."""
     groups = pa.Table.from_pylist(row_groups(files))
-    tests = [_may_match(sqlglot.parse_one(text, dialect="duckdb")) for text in conditions]
+    tests = _tests(conditions)
     sums = ", ".join(f"coalesce(sum(rows) FILTER ({test}), 0) / sum(rows)" for test in tests)
-    by_file = (
-        "(SELECT min(COLUMNS('_low$')), max(COLUMNS('_high$')), sum(COLUMNS('_nulls$')), "
-        "sum(rows) AS rows FROM groups GROUP BY file)"
-    )
     with duckdb.connect() as database:
         database.register("groups", groups)
         return {
             unit: round(fmean(database.execute(f"SELECT {sums} FROM {source}").fetchall()[0]), 4)
-            for unit, source in (("files", by_file), ("row_groups", "groups"))
+            for unit, source in (("files", _BY_FILE), ("row_groups", "groups"))
         }
+
+
+def files_read(files: Sequence[File], conditions: Sequence[str]) -> list[list[str]]:
+    """For each of `conditions`, the paths that a planner would choose."""
+    with duckdb.connect() as database:
+        database.register("groups", pa.Table.from_pylist(row_groups(files)))
+        queries = (f"SELECT file FROM {_BY_FILE} WHERE {test}" for test in _tests(conditions))
+        return [[row[0] for row in database.execute(own).fetchall()] for own in queries]

@@ -21,12 +21,12 @@ def _seconds(run: Callable[[str], object], queries: Sequence[str], rounds: int) 
     return round(median(times[1:]), 3)
 
 
-def duckdb_seconds(paths: Sequence[str], queries: Sequence[str], rounds: int) -> float:
-    """DuckDB is given all the data files, and skips by their footers."""
+def duckdb_seconds(queries: Sequence[tuple[str, Sequence[str]]], rounds: int) -> float:
+    """Each query comes with the data files that a planner chose for it."""
     with duckdb.connect(config={"threads": CORES}) as database:
         database.execute("SET enable_progress_bar = false; SET parquet_metadata_cache = true")
-        source = f"read_parquet({list(paths)})"
-        return _seconds(lambda sql: database.sql(sql.format(source)).fetchall(), queries, rounds)
+        texts = [sql.format(f"read_parquet({list(paths)})") for sql, paths in queries]
+        return _seconds(lambda sql: database.sql(sql).fetchall(), texts, rounds)
 
 
 def spark_seconds(spark: SparkSession, table: str, queries: Sequence[str], rounds: int) -> float:

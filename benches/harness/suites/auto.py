@@ -131,6 +131,11 @@ def _compare(workload: _Workload, name: str, report: Report) -> None:
 
     distinct = {frozenset(keys): keys for keys in reversed([*tried, *workload.more_keys])}
     best = min(distinct.values(), key=share_read)
+    if name == "ssb":
+        # This comes first, since it also warms the JVM up.
+        with report.case(name, "icefold", "as loaded") as record:
+            dataset.restore()
+            record["query_seconds"] = _query_seconds(workload)
     for variant, keys in (("AUTO", ()), ("best z-order", best)):
         with report.case(name, "icefold", variant) as record:
             record.update(keys=keys, **({"suggested": tried[0]} if keys else {}))
@@ -168,11 +173,11 @@ def _spark(settings: Settings) -> SparkSession:
 def _query_seconds(workload: _Workload) -> dict[str, float]:
     dataset, settings = workload.dataset, workload.dataset.settings
     queries = [f"SELECT {workload.result} FROM {{}} WHERE {own}" for own in workload.judged]
-    paths, seconds = [file.path for file in files.of_iceberg(dataset.load())], {}
+    chosen, seconds = bounds.files_read(files.of_iceberg(dataset.load()), workload.judged), {}
     if settings.choose_tools(["duckdb"]):
-        seconds["duckdb"] = duckdb_seconds(paths, queries, rounds=5)
+        seconds["duckdb"] = duckdb_seconds(list(zip(queries, chosen, strict=True)), rounds=9)
     if settings.choose_tools(["spark"]):
-        seconds["spark"] = spark_seconds(_spark(settings), dataset.name, queries, rounds=3)
+        seconds["spark"] = spark_seconds(_spark(settings), dataset.name, queries, rounds=7)
     return seconds
 
 

@@ -78,6 +78,6 @@ def _measure(dataset: Dataset, properties: dict[str, str], record: Record) -> No
         megabytes=round(sum(file.size for file in output) / MB, 1),
         scan_seconds={
             "icefold": round(median(own_scans), 3),
-            "duckdb": duckdb_seconds(paths, [scan], _SCANS),
+            "duckdb": duckdb_seconds([(scan, paths)], _SCANS),
         },
     )
