@@ -111,7 +111,7 @@ def _build(dataset: Dataset) -> None:
         f"LEFT JOIN '{folder}/{table}.parquet' ON {foreign} = {primary}"
         for table, (foreign, primary) in _DIMENSIONS.items()
     )
-    flat = duckdb.sql(
+    flat = duckdb.execute(
         f"SELECT {columns} FROM '{folder}/store_sales.parquet' AS store_sales {joins} "
         "ORDER BY hash(ss_ticket_number, ss_item_sk)"
     ).to_arrow_table()

@@ -63,7 +63,8 @@ def _measure(dataset: Dataset, properties: dict[str, str], record: Record) -> No
         for group in bounds.row_groups(output)
     ]
     drawn = f"SELECT {', '.join(KEYS)} FROM read_parquet({paths}) USING SAMPLE 10000 (reservoir, 1)"
-    points = {key: np.asarray(own, np.int64) for key, own in duckdb.sql(drawn).fetchnumpy().items()}
+    columns = duckdb.execute(drawn).fetchnumpy()
+    points = {key: np.asarray(own, np.int64) for key, own in columns.items()}
     shares = pruning.point_shares(boxes, points)
 
     # A greatest value by itself would be answered from the statistics.

@@ -104,7 +104,7 @@ impl Record {
             Some(text) => Content::sql(text.as_ref()),
             None => Content::Skipped(Reason::UnknownRecord),
         };
-        let runs = cell(Role::Runs).and_then(|runs| runs.as_ref().trim().replace(',', "").parse().ok());
+        let runs = cell(Role::Runs).and_then(|runs| count(runs.as_ref().trim()));
         let time_ms = cell(Role::Time).map(|time| time_ms(time.as_ref().trim()));
         Self {
             time_ms: time_ms.flatten(),
@@ -114,6 +114,13 @@ impl Record {
             ..Self::new(place, content)
         }
     }
+}
+
+/// A count is whole, so a mark before three digits can only part thousands.
+fn count(text: &str) -> Option<f64> {
+    let groups = Vec::from_iter(text.split(|c: char| ",.'".contains(c) || c.is_whitespace()));
+    let is_grouped = groups[0].len() <= 3 && groups[1..].iter().all(|own| own.len() == 3);
+    if is_grouped { groups.concat().parse().ok() } else { text.parse().ok() }
 }
 
 /// A time in ISO's order, or counted from 1970 in whichever unit puts it within a few centuries of now.
@@ -140,6 +147,13 @@ impl fmt::Display for Place {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn counts_are_read_with_any_mark_for_thousands() {
+        for text in ["1200", "1,200", "1.200", "1 200", "1\u{202f}200", "1200.0", "1200.000", "1.2e3"] {
+            assert_eq!(count(text), Some(1200.0), "{text}");
+        }
+    }
 
     #[test]
     fn times_are_read_as_athena_snowflake_and_trino_write_them() {
