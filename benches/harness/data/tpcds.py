@@ -111,10 +111,12 @@ def _build(dataset: Dataset) -> None:
         f"LEFT JOIN '{folder}/{table}.parquet' ON {foreign} = {primary}"
         for table, (foreign, primary) in _DIMENSIONS.items()
     )
-    flat = duckdb.execute(
+    rows = duckdb.sql(
         f"SELECT {columns} FROM '{folder}/store_sales.parquet' AS store_sales {joins} "
         "ORDER BY hash(ss_ticket_number, ss_item_sk)"
-    ).to_arrow_table()
+    )
+    assert rows is not None
+    flat = rows.to_arrow_table()
     with dataset.create(flat.schema).transaction() as transaction:
         each = len(flat) // 20 + 1
         for start in range(0, len(flat), each):
