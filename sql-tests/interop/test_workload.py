@@ -107,7 +107,7 @@ def test_filters_on_partitions_alone_rewrite_nothing(icefold, warehouse):
 
 
 def test_the_dry_run_knows_that_a_lookup_reads_one_bucket(icefold, warehouse):
-    name, wanted = warehouse.new_name(), ["id = 5", "id = 7777", "id = 19999", "a < 100"]
+    name, wanted = warehouse.new_name(), ["id = 20005", "id = 37777", "id = 59999", "a < 100"]
     icefold.sql(
         f"CREATE TABLE {name} PARTITIONED BY (bucket(16, id)) "
         "TBLPROPERTIES ('write.target-file-size-bytes' = '12000') AS SELECT value AS id, "
@@ -182,12 +182,14 @@ def test_under_a_memory_limit(icefold, warehouse):
 
 def test_suggested_keys_are_the_workloads(scattered, icefold, warehouse):
     name = warehouse.fork(scattered)
-    learn(icefold, name, FILTERS[:1])
+    # One corner alone reads four files or six, as the cuts happen to fall.
+    wanted = [f"a < {a} AND b >= {b * 10**11}" for a in (10, 20, 30, 40) for b in (6, 7, 8, 9)]
+    learn(icefold, name, wanted)
     (row,) = icefold.sql(f"SELECT * FROM suggest_cluster_keys('{name}')")
     assert sorted(row["keys"].split(", ")) == ["a", "b"]
     icefold.sql(f"{row['statement']}; OPTIMIZE {name}")
-    measured = share_planned(warehouse.table(name), FILTERS[:1])
-    assert row["predicted_rows_read_share"] == pytest.approx(measured, rel=0.3)
+    measured = share_planned(warehouse.table(name), wanted)
+    assert row["predicted_rows_read_share"] == pytest.approx(measured, rel=0.2)
 
 
 def boxes(warehouse, name, keys):

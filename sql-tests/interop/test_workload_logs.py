@@ -205,6 +205,7 @@ MISLEADING = {
     "SELECT * FROM {} WHERE year(day) = year(DATE '2020-05-05')": (
         "day BETWEEN '2020-01-01' AND '2020-12-31'"
     ),
+    "SELECT * FROM {} WHERE CAST(price AS BIGINT) = 5 AND CAST(a AS BIGINT) = 1": "a = 1",
     "SELECT * FROM {} WHERE year(day) = ?": "true",
     "SELECT * FROM {} WHERE st.x IS NOT DISTINCT FROM NULL": "st.x IS NULL",
     "SELECT * FROM {} WHERE kind IN ('k1', NULL) OR a = NULL": "kind = 'k1'",

@@ -1,5 +1,6 @@
 //! Follows the names in a `SELECT` back to the columns of the table's scans.
 
+use iceberg::spec::PrimitiveType as Kind;
 use sqlparser::ast::{BinaryOperator, DataType, DateTimeField, Expr, Ident, ObjectName};
 
 use super::compare::Part;
@@ -179,6 +180,13 @@ impl Scope {
             Expr::Cast { expr, data_type: DataType::Date, .. } => (&**expr, Part::StartOf(Period::Day)),
             Expr::Cast { expr, data_type: DataType::Timestamp(..), .. } => {
                 return self.origins(expr, target);
+            }
+            // Engines see through a cast that only widens.
+            Expr::Cast { expr, data_type: DataType::BigInt(_), .. } => {
+                let is_whole = |origin: &Origin| {
+                    target.column(&origin.name).is_some_and(|own| matches!(own.kind, Kind::Int | Kind::Long))
+                };
+                return self.origins(expr, target).into_iter().filter(is_whole).collect();
             }
             Expr::Extract { field: DateTimeField::Year, expr, .. } => (&**expr, Part::Year),
             Expr::Function(function) if let Some((name, arguments)) = call(function) => {
