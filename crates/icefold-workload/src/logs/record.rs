@@ -119,7 +119,8 @@ impl Record {
 /// A count is whole, so a mark before three digits can only part thousands.
 fn count(text: &str) -> Option<f64> {
     let groups = Vec::from_iter(text.split(|c: char| ",.'".contains(c) || c.is_whitespace()));
-    let is_grouped = groups[0].len() <= 3 && groups[1..].iter().all(|own| own.len() == 3);
+    let is_three_digits = |own: &&str| own.len() == 3 && own.bytes().all(|byte| byte.is_ascii_digit());
+    let is_grouped = groups[0].len() <= 3 && groups[1..].iter().all(is_three_digits);
     if is_grouped { groups.concat().parse().ok() } else { text.parse().ok() }
 }
 
