@@ -17,16 +17,19 @@ TOOLS = {
     "icefold": "Icefold",
     "delta-rs": "delta-rs",
     "spark": "Spark",
+    "polars": "Polars",
     "duckdb": "DuckDB sort",
     "copy": "Plain copy",
 }
 WORKLOADS = {
     "ssb-zorder": "Z-order, flat SSB, 32 MB files",
-    "ssb-zorder-4mb": "Z-order, flat SSB, 4 MB files",
-    "narrow-zorder": "Z-order, narrow table",
+    "text-zorder": "Z-order, long strings and nested columns",
+    "ssb-sort": "Sort, flat SSB",
+    "text-sort": "Sort, long strings and nested columns",
     "ssb-binpack": "Bin-pack, flat SSB",
+    "text-binpack": "Bin-pack, long strings and nested columns",
+    "narrow-zorder": "Z-order, narrow table",
     "tiny-files": "Bin-pack, tiny files",
-    "cdc": "Z-order with equality deletes",
 }
 KEYS = ("a", "b")
 LAYOUTS = ("BINPACK", "SORT BY a, b", "ZORDER BY a, b", "HILBERT BY a, b")

@@ -15,6 +15,7 @@ from harness.suites import (
     remote,
     rewrite,
     row_groups,
+    scale,
     serve,
     skipping,
     stopping,
@@ -24,6 +25,7 @@ from harness.tools import TOOLS
 SUITES = {
     "rewrite": rewrite,
     "memory": memory,
+    "scale": scale,
     "planning": planning,
     "skipping": skipping,
     "row-groups": row_groups,

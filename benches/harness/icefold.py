@@ -16,13 +16,21 @@ def binary() -> str:
 
 
 def run(
-    settings: Settings, sql: str, memory_limit_mb: int | None = None, scheduler: str | None = None
+    settings: Settings,
+    sql: str,
+    memory_limit_mb: int | None = None,
+    scheduler: str | None = None,
+    *,
+    threads: int = CORES,
+    temp_limit: int | None = None,
 ) -> Measurement:
     settings.temp.mkdir(parents=True, exist_ok=True)
-    command = [binary(), "-q", "--format", "json", "--threads", str(CORES)]
+    command = [binary(), "-q", "--format", "json", "--threads", str(threads)]
     command += ["--warehouse", str(settings.warehouse), "--temp-dir", str(settings.temp)]
     if memory_limit_mb is not None:
         command += ["--memory-limit", f"{memory_limit_mb}M"]
+    if temp_limit is not None:
+        command += ["--temp-limit", str(temp_limit)]
     if scheduler is not None:
         command += ["--scheduler", scheduler]
     return measure([*command, "-c", sql])

@@ -16,6 +16,7 @@ class Measurement:
     seconds: float
     peak_bytes: int
     output: str
+    temp_bytes: int = 0
 
 
 def _reason(stderr: str) -> str:
@@ -38,5 +39,5 @@ def measure(command: list[str], cwd: Path | None = None) -> Measurement:
         if done.returncode != 0:
             print(done.stderr[-4000:], file=sys.stderr)
             raise CaseError(f"exit {done.returncode}: {_reason(done.stderr)}")
-        seconds, peak = report.read().split()
-    return Measurement(float(seconds), int(peak), done.stdout)
+        seconds, peak, temp = report.read().split()
+    return Measurement(float(seconds), int(peak), done.stdout, int(temp))

@@ -23,6 +23,7 @@ Columns = Mapping[str, Callable[[Record], object]]
 _PACKAGES = {
     "spark": "pyspark",
     "delta-rs": "deltalake",
+    "polars": "polars",
     "duckdb": "duckdb",
     "copy": "pyarrow",
 }
@@ -107,6 +108,8 @@ def repeat(settings: Settings, record: Record, run: Callable[[], Measurement]) -
     record["seconds"] = seconds
     record["median_seconds"] = round(statistics.median(seconds), 3)
     record["peak_rss_mb"] = round(max(each.peak_bytes for each in runs) / MB)
+    if temp := max(each.temp_bytes for each in runs):
+        record["peak_temp_mb"] = round(temp / MB)
     return runs[-1]
 
 

@@ -14,8 +14,14 @@ from harness.peers.job import TIMING, Job
 from harness.process import Measurement, measure
 from harness.settings import MB, Settings
 
-TOOLS = ("icefold", "spark", "delta-rs", "duckdb", "copy")
-_PEERS = {"spark": "spark", "delta-rs": "delta_rs", "duckdb": "duckdb_sort", "copy": "plain_copy"}
+TOOLS = ("icefold", "spark", "delta-rs", "polars", "duckdb", "copy")
+_PEERS = {
+    "spark": "spark",
+    "delta-rs": "delta_rs",
+    "polars": "polars_rewrite",
+    "duckdb": "duckdb_sort",
+    "copy": "plain_copy",
+}
 
 
 @dataclass(frozen=True)
@@ -24,15 +30,18 @@ class Rewrite:
     # Without keys, the files are bin-packed.
     keys: tuple[str, ...]
     target: int
+    # Or SORT, which is for Icefold, Polars and DuckDB.
+    order: str = "ZORDER"
 
     def run(self, tool: str) -> Measurement:
         self.dataset.restore()
         settings = self.dataset.settings
         if tool == "icefold":
-            return icefold.run(
-                settings,
-                icefold.optimize(self.dataset.name, icefold.strategy(self.keys), self.target),
-            )
+            clause = icefold.strategy(self.keys, self.order)
+            return icefold.run(settings, icefold.optimize(self.dataset.name, clause, self.target))
+        if tool == "polars":
+            job = Job(self.dataset.name, self.keys, self.target, warehouse=str(settings.warehouse))
+            return _run_peer(settings, tool, [job])
         if tool == "spark":
             return run_in_spark(settings, [self])
         if tool == "delta-rs":

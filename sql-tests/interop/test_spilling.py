@@ -1,12 +1,15 @@
 """A rewrite whose rows do not fit in memory, nor perhaps in the temporary folder."""
 
+import random
 import resource
 import signal
 import subprocess
 
+import pyarrow as pa
 import pytest
 
-from harness import files_under
+from harness import Icefold, files_under
+from samples import points
 
 ROWS = """SELECT value AS id, value * 7919 % 100 AS a, repeat(md5(CAST(value AS STRING)), 60)
     || encode(sha512(CAST(value AS STRING)), 'hex') AS text FROM range(30000)"""
@@ -40,3 +43,18 @@ def test_spill_leaves_nothing_behind(is_full, icefold, warehouse, tmp_path):
     assert (warehouse.head(name) == head and files_under(table) == files) == is_full
     assert list(temp.iterdir()) == []
     assert icefold.sql(CHECK.format(name)) == rows
+
+
+@pytest.mark.parametrize("how", ["ZORDER BY a, b", "SORT BY b", "FULL"])
+def test_a_few_huge_rows_among_small_ones(how, warehouse):
+    generator, data = random.Random(6), points(20_000)
+    sizes = [400_000 if 9000 <= row < 9100 else 8 for row in range(len(data))]
+    bodies = pa.array(generator.randbytes(size) for size in sizes)
+    lists = pa.array([body.as_py()[: len(body.as_py()) // 4]] for body in bodies)
+    data = data.append_column("body", bodies).append_column("list", lists)
+    data = data.append_column("flag", pa.array(size > 8 for size in sizes))
+    name, icefold = warehouse.create(data, files=2), Icefold(warehouse.path)
+    icefold.command += ["-m", "64M"]
+    icefold.optimize(name, how)
+    found = warehouse.table(name).scan().to_arrow()
+    assert found.sort_by("id").cast(data.schema).equals(data)

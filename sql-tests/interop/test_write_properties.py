@@ -202,3 +202,24 @@ def test_compressed_metadata(rewritten, spark, warehouse):
     assert location.endswith(".gz.metadata.json")
     assert local(location).read_bytes().startswith(b"\x1f\x8b")
     assert_same_rows(spark.rows(f"SELECT * FROM {name}"), ROWS)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "expected"),
+    [
+        (["zstd"], "ZSTD"),
+        (["snappy", "gzip", "snappy"], "SNAPPY"),
+        (["gzip"], "GZIP"),
+        (["uncompressed"], "ZSTD"),
+    ],
+)
+def test_a_table_that_names_no_codec_gets_that_of_its_inputs(inputs, expected, icefold, warehouse):
+    key, data = "write.parquet.compression-codec", points(500)
+    name = warehouse.create(data, files=0)
+    for codec in inputs:
+        warehouse.table(name).transaction().set_properties({key: codec}).commit_transaction()
+        warehouse.append(name, data)
+    warehouse.table(name).transaction().remove_properties(key).commit_transaction()
+    icefold.optimize(name, "ZORDER BY a, b")
+    assert {chunk.compression for chunk in chunks(warehouse, name, "text")} == {expected}
+    assert key not in warehouse.table(name).properties

@@ -1,5 +1,7 @@
 """The Star Schema Benchmark as one flat table, from Icefold's generator."""
 
+import copy
+import os
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -96,7 +98,30 @@ def _build_with_icefold(scale: int, dataset: Dataset) -> None:
 SHUFFLED = Recipe("ssb", _build_with_pyiceberg)
 
 
+# Larger tables are checked on some columns of each type and dimension, to stay cheap.
+_CHECKED = ("lo_orderkey", "lo_linenumber", "lo_revenue", "c_phone", "s_city", "p_name", "d_year")
+
+
 def at_scale(scale: int) -> Recipe:
-    """In the generator's order, and checked on a few columns only, to stay cheap at any scale."""
-    checked = ("lo_orderkey", "lo_linenumber", "lo_revenue", "s_city", "d_year")
-    return Recipe(f"ssb_scale_{scale}", partial(_build_with_icefold, scale), checked)
+    """In the generator's order."""
+    return Recipe(f"ssb_scale_{scale}", partial(_build_with_icefold, scale), _CHECKED)
+
+
+def _build_with_links(copies: int, dataset: Dataset) -> None:
+    source = Dataset(dataset.settings, SHUFFLED).load()
+    originals = [task.file for task in source.scan().plan_files()]
+    table = dataset.create(source.schema().as_arrow())
+    (dataset.directory / "data").mkdir(parents=True, exist_ok=True)
+    with table.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
+        for number in range(copies * len(originals)):
+            file = copy.deepcopy(originals[number % len(originals)])
+            path = dataset.directory / "data" / f"copy-{number}.parquet"
+            os.link(file.file_path.removeprefix("file://"), path)
+            # The second field is file_path, which has no setter.
+            file[1] = f"file://{path}"
+            append.append_data_file(file)
+
+
+def linked(copies: int) -> Recipe:
+    """Each file of SHUFFLED so many times, as hard links."""
+    return Recipe(f"ssb_times_{copies}", partial(_build_with_links, copies), _CHECKED)

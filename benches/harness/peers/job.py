@@ -12,7 +12,7 @@ TIMING = "rewrite-seconds:"
 
 @dataclass(frozen=True)
 class Job:
-    # A table's name for Spark, and a directory for the others.
+    # A table's name for Spark and Polars, and a directory for the others.
     table: str
     keys: Sequence[str]
     target: int

@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from harness import files, icefold
-from harness.data import cdc, ssb, synthetic
+from harness.data import cdc, ssb, synthetic, text
 from harness.dataset import Dataset, Recipe
 from harness.process import Measurement
 from harness.report import TIME_COLUMNS, Report, repeat
-from harness.settings import MB, Settings
-
-TARGET = 128 * MB
+from harness.settings import CORES, MB, Settings
 
 
 @dataclass(frozen=True)
@@ -18,11 +16,15 @@ class Workload:
     recipe: Recipe
     keys: tuple[str, ...]
     limits_mb: tuple[int, ...]
+    threads: int = CORES
+    target: int = 32 * MB
 
 
 WORKLOADS = {
-    "ssb-scale-1": Workload(ssb.at_scale(1), ssb.KEYS, (512,)),
-    "ssb-scale-10": Workload(ssb.at_scale(10), ssb.KEYS, (512,)),
+    "ssb-limits": Workload(ssb.SHUFFLED, ssb.KEYS, (128, 512)),
+    "ssb-64-threads": Workload(ssb.SHUFFLED, ssb.KEYS, (128, 512, 2048), threads=64),
+    "text-limits": Workload(text.EVENTS, text.KEYS, (64, 256)),
+    "lopsided": Workload(text.LOPSIDED, text.LOPSIDED_KEYS, (64, 256)),
     "wide-limits": Workload(synthetic.WIDE, synthetic.WIDE_KEYS, (64, 128, 256)),
     "cdc-limits": Workload(cdc.WITH_DELETES, cdc.KEYS, (64, 128, 256)),
 }
@@ -41,10 +43,11 @@ def prepare(settings: Settings) -> None:
         Dataset(settings, workload.recipe)
 
 
-def _optimize(dataset: Dataset, keys: tuple[str, ...], limit_mb: int) -> Measurement:
+def _optimize(dataset: Dataset, workload: Workload, limit_mb: int) -> Measurement:
     dataset.restore()
-    sql = icefold.optimize(dataset.name, icefold.strategy(keys), dataset.settings.scaled(TARGET))
-    return icefold.run(dataset.settings, sql, limit_mb)
+    clause, settings = icefold.strategy(workload.keys), dataset.settings
+    sql = icefold.optimize(dataset.name, clause, settings.scaled(workload.target))
+    return icefold.run(settings, sql, limit_mb, threads=workload.threads)
 
 
 def run(settings: Settings, report: Report) -> None:
@@ -52,7 +55,7 @@ def run(settings: Settings, report: Report) -> None:
         dataset = Dataset(settings, workload.recipe)
         for limit in workload.limits_mb:
             with report.case(name, "icefold", f"{limit}M") as record:
-                repeat(settings, record, partial(_optimize, dataset, workload.keys, limit))
+                repeat(settings, record, partial(_optimize, dataset, workload, limit))
                 output = files.of_iceberg(dataset.load())
                 dataset.check(output)
                 # The allowance covers the binary, thread stacks and what the allocator holds back.
@@ -66,11 +69,6 @@ def run(settings: Settings, report: Report) -> None:
                     output_bytes=sum(file.size for file in output),
                 )
         dataset.restore()
-    if (small := report.find("ssb-scale-1", "icefold")) and (
-        large := report.find("ssb-scale-10", "icefold")
-    ):
-        large["time_over_scale_1"] = round(large["median_seconds"] / small["median_seconds"], 2)
-        report.save()
     report.print(
         "Memory",
         {
@@ -79,6 +77,5 @@ def run(settings: Settings, report: Report) -> None:
             "Within": lambda record: "yes" if record["within_limit"] else "NO",
             "Rows": lambda record: f"{record['rows']:,}",
             "Files": lambda record: record["files"],
-            "Time / scale 1": lambda record: record["time_over_scale_1"],
         },
     )

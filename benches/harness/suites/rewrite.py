@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from harness import checksum, delta_twin, pruning
-from harness.data import cdc, ssb, synthetic
+from harness.data import cdc, ssb, synthetic, text
 from harness.dataset import Dataset, Recipe
 from harness.report import TIME_COLUMNS, Record, Report, repeat
 from harness.settings import MB, Settings
-from harness.tools import TOOLS, Rewrite
+from harness.tools import Rewrite
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Workload:
     tools: tuple[str, ...]
     on_request: tuple[str, ...] = ()
     target: int = 32 * MB
+    order: str = "ZORDER"
     filters: Mapping[str, pruning.Filter] = field(default_factory=dict)
     # PyIceberg reads Icefold's output and plans the filters, as an independent witness.
     read_by_pyiceberg: bool = False
@@ -28,11 +29,13 @@ def _points(keys: tuple[str, ...], value: int) -> dict[str, pruning.Filter]:
     return {f"{key} =": {key: [(value, value)]} for key in keys}
 
 
-# DuckDB stands for a plain sort, so it has no part in bin-packing.
-_PACKERS = ("icefold", "spark", "delta-rs", "copy")
+# DuckDB stands for a plain sort, so it has no part in bin-packing. Polars has no curve.
+_CLUSTERERS = ("icefold", "spark", "delta-rs", "duckdb", "copy")
+_SORTERS = ("icefold", "polars", "duckdb")
+_PACKERS = ("icefold", "spark", "delta-rs", "polars", "copy")
 _CDC_FILTERS = _points(cdc.KEYS, 17_000)
 WORKLOADS = {
-    "ssb-zorder": Workload(ssb.SHUFFLED, ssb.KEYS, TOOLS, filters=ssb.FILTERS),
+    "ssb-zorder": Workload(ssb.SHUFFLED, ssb.KEYS, _CLUSTERERS, filters=ssb.FILTERS),
     "ssb-zorder-4mb": Workload(
         ssb.SHUFFLED,
         ssb.KEYS,
@@ -43,10 +46,14 @@ WORKLOADS = {
         read_by_pyiceberg=True,
     ),
     "ssb-binpack": Workload(ssb.SHUFFLED, (), _PACKERS, filters=ssb.FILTERS),
+    "ssb-sort": Workload(ssb.SHUFFLED, ssb.KEYS, _SORTERS, order="SORT", filters=ssb.FILTERS),
+    "text-zorder": Workload(text.EVENTS, text.KEYS, _CLUSTERERS),
+    "text-sort": Workload(text.EVENTS, text.KEYS, _SORTERS, order="SORT"),
+    "text-binpack": Workload(text.EVENTS, (), _PACKERS),
     "narrow-zorder": Workload(
         synthetic.NARROW,
         synthetic.NARROW_KEYS,
-        TOOLS,
+        _CLUSTERERS,
         target=4 * MB,
         filters=_points(synthetic.NARROW_KEYS, synthetic.KEY_RANGE * 2 // 5),
     ),
@@ -77,7 +84,7 @@ def run(settings: Settings, report: Report) -> None:
     for name, workload, tools in _chosen(settings):
         # Tiny files are as tiny at any size, so their target must not shrink.
         target = workload.target if workload.recipe.partition else settings.scaled(workload.target)
-        rewrite = Rewrite(Dataset(settings, workload.recipe), workload.keys, target)
+        rewrite = Rewrite(Dataset(settings, workload.recipe), workload.keys, target, workload.order)
         for tool in tools:
             with report.case(name, tool) as record:
                 repeat(settings, record, partial(rewrite.run, tool))

@@ -12,5 +12,6 @@ pub mod names;
 pub mod resources;
 pub mod settings;
 pub mod size;
+pub mod temp_space;
 
 pub use error::{Error, ErrorKind, Result};

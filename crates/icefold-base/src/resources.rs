@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -13,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::size::format_size;
+use crate::temp_space::TempSpace;
 use crate::{Result, bail};
 
 /// Where memory is accounted.
@@ -55,8 +55,10 @@ impl Reservation for Unlimited {
 pub struct Resources {
     /// Its memory.
     pub memory: Arc<dyn MemoryPool>,
-    /// Where it spills, unless spilling is switched off.
-    pub temp_dir: Option<PathBuf>,
+    /// Whether someone chose the memory's limit. If not, rows that would take much of it are spilled instead.
+    pub is_limit_chosen: bool,
+    /// Where it spills.
+    pub temp: TempSpace,
     /// How many tasks keep the cores busy.
     pub threads: usize,
 }
@@ -67,6 +69,12 @@ pub const MEMORY_FLOOR: usize = 32 << 20;
 const ASSUMED_LIMIT: usize = 4 << 30;
 
 impl Resources {
+    /// No limit on memory, and the system's temporary folder.
+    pub fn unlimited(threads: usize) -> Self {
+        let temp = TempSpace::new(std::env::temp_dir(), None, Arc::default());
+        Self { memory: Arc::new(Unlimited), is_limit_chosen: false, temp, threads }
+    }
+
     /// The memory to plan with.
     pub fn memory_limit(&self) -> usize {
         self.memory.limit().unwrap_or(ASSUMED_LIMIT)
@@ -125,6 +133,21 @@ impl Budget {
     /// Counts the bytes of a dictionary that spilled rows share.
     pub fn hold_dictionary(&self, bytes: usize) {
         self.dictionaries.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    /// Takes back what [`Self::hold_dictionary`] counted.
+    pub fn release_dictionary(&self, bytes: usize) {
+        self.dictionaries.fetch_sub(bytes, Ordering::Relaxed);
+    }
+
+    /// How many of `threads` may read at once. Each holds a page and a dictionary of every one of `columns`.
+    pub fn readers(&self, threads: usize, columns: usize) -> usize {
+        threads.min((self.cap / 5 / ((2 << 20) + columns * (192 << 10))).max(2))
+    }
+
+    /// How much of a remote file each of `readers` may hold in memory.
+    pub fn fetch_bytes(&self, readers: usize) -> usize {
+        (self.cap / 8 / readers.max(1)).max(8 << 20)
     }
 
     /// The size of the batches that each of `readers` should make.

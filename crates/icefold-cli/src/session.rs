@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use datafusion::execution::disk_manager::DEFAULT_MAX_TEMP_DIRECTORY_SIZE;
 use datafusion::execution::memory_pool::GreedyMemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
@@ -23,16 +24,23 @@ pub async fn with_catalogs(
     catalogs: Catalogs,
     console: Arc<Console>,
 ) -> Result<SessionContext, Failure> {
-    let config = SessionConfig::new()
+    let mut config = SessionConfig::new()
         .with_target_partitions(flags.threads())
         .with_default_catalog_and_schema(&catalogs.default, "default")
         .with_create_default_catalog_and_schema(false)
         .with_information_schema(true);
+    if flags.memory_limit.is_none() {
+        config.set_extension(Arc::new(icefold::hosting::DefaultMemoryLimit));
+    }
     let mut runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(GreedyMemoryPool::new(flags.memory_limit())));
     if let Some(folder) = &flags.temp_dir {
         std::fs::create_dir_all(folder)
             .map_err(|cause| Failure::new(format!("cannot use --temp-dir {}: {cause}", folder.display())))?;
         runtime = runtime.with_temp_file_path(folder);
+    }
+    if let Some(limit) = flags.temp_limit {
+        // DataFusion's own default would be taken for no limit.
+        runtime = runtime.with_max_temp_directory_size(limit - u64::from(limit == DEFAULT_MAX_TEMP_DIRECTORY_SIZE));
     }
     let ctx = SessionContext::new_with_config_rt(config, runtime.build_arc()?);
     ctx.set_icefold_listener(console);

@@ -31,10 +31,8 @@ pub fn check_committable(table: &Table) -> Result<()> {
         bail!(Invalid, "the table property write.metadata.path is relative, and the catalog's server needs a URL");
     }
     table.storage().check_reachable(&table.metadata_path("x"))?;
-    let rebuilt = table.metadata_file().updated(table.metadata_location(), &[]);
-    rebuilt
-        .map(drop)
-        .map_err(|cause| error!(Unsupported, "the metadata of table {} cannot be updated: {cause}", table.name()))
+    let rebuilt = table.metadata_file().check_updatable(table.metadata_location());
+    rebuilt.map_err(|cause| error!(Unsupported, "the metadata of table {} cannot be updated: {cause}", table.name()))
 }
 
 /// Commits `change`, whose files must have been synced.

@@ -1,5 +1,6 @@
 //! Learns the keys' distributions from a sample, and from them the buckets that rows are first divided into.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -13,8 +14,10 @@ use crate::{Curve, Cut, Cutter, Points, RangeIds, Sizing, Ties};
 const MIN_BUCKET_FILES: f64 = 8.0;
 /// More buckets than this would leave too few rows of a batch in each.
 const MAX_BUCKETS: f64 = 128.0;
-/// On a cluster, smaller buckets are worth their rounding until there are this many.
-const BUCKETS_TO_SPREAD: usize = 8;
+/// The range ids that a model keeps of its sample, over all keys.
+const KEPT_IDS: usize = 200_000;
+/// A cut within a bucket need not be exact, and so goes by this many sampled rows at most. It needs this many.
+const POINTS_PER_CUT: (usize, usize) = (16, 8192);
 
 /// What rows are first divided into.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,12 +26,12 @@ pub enum Buckets {
     One,
     /// Buckets of many files.
     Large,
-    /// Enough buckets to keep a cluster's executors busy, as far as each has two files or more.
-    Many,
+    /// This many, to keep a cluster's executors busy, as far as each has two files or more.
+    AtLeast(usize),
 }
 
 /// The keys of some rows, as far as a sample tells. It depends on the data alone, not on threads or memory.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct KeyModel {
     /// For each key of the curve, or for the one sort key.
     pub ranges: Arc<[RangeIds]>,
@@ -38,10 +41,23 @@ pub struct KeyModel {
     pub queries: Option<Vec<Query>>,
     /// The cuts that divide rows into buckets.
     pub buckets: Tree,
+    /// Some of the sample, to cut the buckets further.
+    points: Points,
+    /// About how many files all rows make.
+    files: f64,
+}
+
+/// Buckets, cut further.
+#[derive(Debug)]
+pub struct Cells {
+    /// All cuts.
+    pub tree: Tree,
+    /// The bucket of each leaf.
+    pub buckets: Vec<usize>,
 }
 
 /// Nested cuts, with numbered leaves.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Tree {
     /// A cell that is not cut, with its number.
     Leaf(usize),
@@ -50,15 +66,27 @@ pub enum Tree {
 }
 
 impl Tree {
-    /// Grows a tree by asking `choose` for the cut of each cell, given the cell's share of `points`.
-    fn grow(points: &Points, share: f64, leaves: &mut usize, choose: &impl Fn(&Points, f64) -> Option<Cut>) -> Self {
-        let Some(cut) = choose(points, share) else {
-            *leaves += 1;
-            return Self::Leaf(*leaves - 1);
-        };
-        let slabs = points.split(&cut);
-        let slab = |slab: &Points| Self::grow(slab, share * slab.len() as f64 / points.len() as f64, leaves, choose);
-        Self::Node(cut, slabs.iter().map(slab).collect())
+    /// Grows a tree by asking `choose` for the cut of each cell, given the sampled rows in it.
+    fn grow(points: &Points, leaves: &mut usize, choose: &dyn Fn(&Points) -> Option<Cut>) -> Self {
+        let slabs = choose(points).map(|cut| (points.split(&cut), cut));
+        match slabs.filter(|(slabs, _)| slabs.iter().all(|slab| slab.len() < points.len())) {
+            Some((slabs, cut)) => Self::Node(cut, slabs.iter().map(|slab| Self::grow(slab, leaves, choose)).collect()),
+            None => {
+                *leaves += 1;
+                Self::Leaf(*leaves - 1)
+            }
+        }
+    }
+
+    /// This tree with each leaf replaced, in order, by what `visit` makes of its number and its `points`.
+    fn replace_leaves(&self, points: &Points, visit: &mut dyn FnMut(usize, &Points) -> Self) -> Self {
+        match self {
+            Self::Leaf(leaf) => visit(*leaf, points),
+            Self::Node(cut, children) => {
+                let slabs = children.iter().zip(points.split(cut));
+                Self::Node(cut.clone(), slabs.map(|(child, slab)| child.replace_leaves(&slab, visit)).collect())
+            }
+        }
     }
 
     /// Shares `rows` out among the leaves that get any. A row's tiebreak is its number plus `first_row`.
@@ -101,7 +129,8 @@ impl KeyModel {
         // A sort may not part rows that share an id unless they are equal, so its ids must be finer.
         let boundaries = (64.0 * files).clamp(4096.0, 65_536.0) as usize * if curve.is_some() { 1 } else { 4 };
         let ranges = sample.iter().map(|key| RangeIds::from_sample(key, boundaries)).collect::<Result<_, _>>()?;
-        Self { ranges, curve, queries: None, buckets: Tree::Leaf(0) }.with_buckets(sample, files, wanted)
+        Self { ranges, curve, queries: None, buckets: Tree::Leaf(0), points: Points::default(), files }
+            .within(sample, files, wanted)
     }
 
     /// The same for `queries`, which are on the ids of `ranges`.
@@ -113,32 +142,122 @@ impl KeyModel {
         wanted: Buckets,
     ) -> Result<Self, ArrowError> {
         let (curve, queries) = (Some(Curve::Z), Some(queries));
-        Self { ranges, curve, queries, buckets: Tree::Leaf(0) }.with_buckets(sample, files, wanted)
+        Self { ranges, curve, queries, buckets: Tree::Leaf(0), points: Points::default(), files }
+            .within(sample, files, wanted)
     }
 
-    fn with_buckets(self, sample: &[ArrayRef], files: f64, wanted: Buckets) -> Result<Self, ArrowError> {
-        let (ranges, queries) = (&self.ranges, self.queries.as_deref());
+    /// The model for some of the rows, of which this is a `sample`. It keeps the ranges of all, so that its cuts go
+    /// by what a filter reads of all.
+    pub fn within(&self, sample: &[ArrayRef], files: f64, wanted: Buckets) -> Result<Self, ArrowError> {
         let sizes: &[f64] = match wanted {
             Buckets::One => &[],
             // Cuts for queries are in two, and would go on to more and smaller buckets, which take longer to fill.
-            Buckets::Large if queries.is_some() => &[2.0 * MIN_BUCKET_FILES],
+            Buckets::Large if self.queries.is_some() => &[2.0 * MIN_BUCKET_FILES],
             Buckets::Large => &[MIN_BUCKET_FILES],
-            Buckets::Many => &[MIN_BUCKET_FILES, 4.0, 2.0],
+            Buckets::AtLeast(_) if self.queries.is_some() => &[2.0 * MIN_BUCKET_FILES, MIN_BUCKET_FILES, 4.0, 2.0],
+            Buckets::AtLeast(_) => &[MIN_BUCKET_FILES, 4.0, 2.0],
         };
-        let mut buckets = Tree::Leaf(0);
+        let ids = self.ranges.iter().zip(sample).map(|(ranges, key)| ranges.ids(key)).collect::<Result<Vec<_>, _>>()?;
+        let (all, mut buckets) = (Points { tiebreaks: vec![0; ids.first().map_or(0, Vec::len)], ids }, Tree::Leaf(0));
         for min_files in sizes.iter().map(|size| size.max(files / MAX_BUCKETS)).filter(|size| files >= 2.0 * size) {
-            let ids = ranges.iter().zip(sample).map(|(ranges, key)| ranges.ids(key)).collect::<Result<Vec<_>, _>>()?;
-            let points = Points { tiebreaks: vec![0; ids.first().map_or(0, Vec::len)], ids };
-            let cutter = Cutter { keys: Some(ranges), queries, sizing: Sizing::default(), ties: Ties::Keep };
-            buckets = Tree::grow(&points, 1.0, &mut 0, &|points, share| {
-                (share * files >= 2.0 * min_files)
-                    .then(|| cutter.coarse_cut(points, share * files, min_files))
-                    .flatten()
+            buckets = Tree::grow(&all, &mut 0, &|points| {
+                let size = files * points.len() as f64 / all.len() as f64;
+                (size >= 2.0 * min_files).then(|| self.cutter().coarse_cut(points, size, min_files)).flatten()
             });
-            if buckets.leaves().len() >= BUCKETS_TO_SPREAD {
+            if !matches!(wanted, Buckets::AtLeast(count) if buckets.leaves().len() < count) {
                 break;
             }
         }
-        Ok(Self { buckets, ..self })
+        let (ranges, queries, points) =
+            (self.ranges.clone(), self.queries.clone(), all.thinned(KEPT_IDS / sample.len().max(1)));
+        Ok(Self { ranges, curve: self.curve, queries, buckets, points, files })
+    }
+
+    /// Rows come in any order, so these cuts cannot part equal ones.
+    fn cutter(&self) -> Cutter<'_> {
+        let (keys, queries) = (Some(&self.ranges[..]), self.queries.as_deref());
+        Cutter { keys, queries, sizing: Sizing::default(), ties: Ties::Keep }
+    }
+
+    fn share_of(&self, points: &Points) -> f64 {
+        points.len() as f64 / self.points.len().max(1) as f64
+    }
+
+    /// Each bucket's share of the rows.
+    pub fn shares(&self) -> Vec<f64> {
+        let mut shares = Vec::new();
+        self.buckets.replace_leaves(&self.points, &mut |bucket, points| {
+            shares.push(self.share_of(points));
+            Tree::Leaf(bucket)
+        });
+        shares
+    }
+
+    /// Cuts the `chosen` buckets further, by asking `choose` for the cut of each cell with its share of the rows.
+    fn divide(&self, chosen: Range<usize>, choose: impl Fn(&Points, f64) -> Option<Cut>) -> Cells {
+        let (mut leaves, mut buckets) = (0, Vec::new());
+        let tree = self.buckets.replace_leaves(&self.points, &mut |bucket, points| {
+            let own = Tree::grow(points, &mut leaves, &|points| {
+                let may_cut = chosen.contains(&bucket) && points.len() >= POINTS_PER_CUT.0;
+                may_cut.then(|| choose(&points.thinned(POINTS_PER_CUT.1), self.share_of(points))).flatten()
+            });
+            buckets.resize(leaves, bucket);
+            own
+        });
+        Cells { tree, buckets }
+    }
+
+    /// The `chosen` buckets in cells that each have about this `share` of all rows, as far as their keys differ.
+    pub fn cells(&self, chosen: Range<usize>, share: f64) -> Cells {
+        self.divide(chosen, |points, own| self.cutter().cut(points, own / share))
+    }
+
+    /// The same model, in which the buckets from `first` on have at most `max_share` of the rows each, as far as
+    /// their keys differ. Those before it keep their numbers.
+    pub fn with_smaller_buckets(&self, first: usize, max_share: f64) -> Self {
+        let choose = |points: &Points, share: f64| {
+            let (cutter, size) = (self.cutter(), share * self.files);
+            // As it would be cut into files anyway, if it is several.
+            let coarse = || cutter.coarse_cut(points, size, (max_share * self.files / 2.0).max(1.0));
+            let in_file = || cutter.cut(points, (share / max_share).ceil().max(2.0));
+            (share > max_share).then(|| coarse().or_else(|| cutter.cut(points, size)).or_else(in_file)).flatten()
+        };
+        Self { buckets: self.divide(first..usize::MAX, choose).tree, ..self.clone() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::Int64Array;
+    use rand::prelude::*;
+
+    use super::*;
+
+    fn model(values: i64, files: f64) -> KeyModel {
+        let mut rng = StdRng::seed_from_u64(2);
+        let mut key = || Arc::new(Int64Array::from_iter_values((0..20_000).map(|_| rng.random_range(0..values)))) as _;
+        KeyModel::new(&[key(), key()], Some(Curve::Z), files, Buckets::Large).unwrap()
+    }
+
+    #[test]
+    fn later_buckets_are_made_smaller_and_earlier_ones_keep_their_numbers() {
+        for files in [0.3, 5.0, 100.0] {
+            let before = model(1 << 20, files);
+            let first = before.buckets() / 2;
+            let shares = before.with_smaller_buckets(first, 0.03).shares();
+            assert_eq!(shares[..first], before.shares()[..first]);
+            assert!(shares[first..].iter().all(|&share| share <= 0.03), "{files} files: {shares:?}");
+            assert!((shares.iter().sum::<f64>() - 1.0).abs() < 1e-9);
+        }
+        assert_eq!(model(2, 5.0).with_smaller_buckets(0, 0.03).buckets(), 4);
+    }
+
+    #[test]
+    fn cells_lie_within_the_chosen_buckets() {
+        let model = model(1 << 20, 100.0);
+        let cells = model.cells(1..2, model.shares()[1] / 6.0);
+        let expected = (0..model.buckets()).flat_map(|bucket| vec![bucket; if bucket == 1 { 6 } else { 1 }]);
+        assert_eq!(cells.buckets, Vec::from_iter(expected));
+        assert_eq!(cells.tree.leaves(), Vec::from_iter(0..cells.buckets.len()));
     }
 }

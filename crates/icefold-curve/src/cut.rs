@@ -1,7 +1,7 @@
 //! A cut, and the sampled rows that it is chosen by.
 
 /// A sample of a cell's rows.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Points {
     /// For each key, the rows' range ids.
     pub ids: Vec<Vec<u32>>,

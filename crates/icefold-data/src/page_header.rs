@@ -20,7 +20,9 @@ pub(crate) struct PageHeader {
     pub(crate) bytes: usize,
     /// Of the page that follows it, as stored.
     pub(crate) body_bytes: usize,
-    /// The CRC-32 of those.
+    /// The same, decompressed.
+    plain_bytes: usize,
+    /// The CRC-32 of the stored ones.
     pub(crate) checksum: Option<u32>,
     /// `None` unless it is a data page.
     pub(crate) data: Option<DataPage>,
@@ -47,6 +49,7 @@ impl PageHeader {
         let (mut of_v1, mut of_v2) = (DataPage::default(), DataPage::default());
         each_integer(input, &mut Vec::new(), &mut |path, number| match path {
             [1] => kind = number,
+            [2] => header.plain_bytes = number as u32 as usize,
             [3] => header.body_bytes = number as u32 as usize,
             [4] => header.checksum = Some(number as u32),
             [5, 1] => of_v1.values = number,
@@ -108,15 +111,20 @@ fn each_integer(
 /// Checks a chunk's page headers against its footer. A page's checksum leaves out its header, and a wrong count
 /// there would move every later value to another row.
 ///
-/// `open` reads on from a place that is counted from the chunk's start.
-pub(crate) fn check_headers<R: Read>(chunk: &ColumnChunkMetaData, open: impl Fn(u64) -> Result<R>) -> Result<()> {
+/// `open` reads on from a place that is counted from the chunk's start. Returns each data page's number of values and
+/// its size once decompressed.
+pub(crate) fn check_headers<R: Read>(
+    chunk: &ColumnChunkMetaData,
+    open: impl Fn(u64) -> Result<R>,
+) -> Result<Vec<(usize, usize)>> {
     let (column, is_flat) = (chunk.column_path(), chunk.column_descr().max_rep_level() == 0);
-    let (mut start, mut values) = (0, 0);
+    let (mut start, mut values, mut pages) = (0, 0, Vec::new());
     while start < chunk.compressed_size() as u64 && values < chunk.num_values() {
         let header = PageHeader::read(open(start)?)?;
         start += (header.bytes + header.body_bytes) as u64;
         let Some(page) = header.data else { continue };
         values += i64::from(page.values);
+        pages.push((page.values.max(0) as usize, header.plain_bytes));
         let is_used = |encoding: Encoding| encoding as i32 == page.encoding;
         let is_listed = match chunk.page_encoding_stats_mask() {
             Some(of_data_pages) => of_data_pages.encodings().any(is_used),
@@ -130,5 +138,5 @@ pub(crate) fn check_headers<R: Read>(chunk: &ColumnChunkMetaData, open: impl Fn(
     if values != chunk.num_values() {
         bail!(Corrupt, "the pages of column {column} have {values} values, and its footer says {}", chunk.num_values());
     }
-    Ok(())
+    Ok(pages)
 }

@@ -8,11 +8,13 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use futures::{StreamExt, TryStreamExt, stream};
 use icefold_base::metrics::Counter;
+use icefold_base::temp_space::{TempFile, TempSpace};
 use icefold_base::{Result, bail};
 use object_store::{GetOptions, GetResultPayload, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
+use positioned_io::ReadAt;
 
 use crate::{Object, Storage, failed};
 
@@ -45,6 +47,8 @@ enum Held {
     /// Read page by page, so that a large row group never sits in memory whole.
     Local(Arc<Mutex<File>>),
     Fetched(Arc<[(u64, Bytes)]>),
+    /// A copy of these bytes.
+    Copied(Arc<TempFile>, Range<u64>),
 }
 
 impl Source {
@@ -130,6 +134,26 @@ impl Source {
         Ok(Ranges { size: self.size, held: Held::Fetched(parts.into()) })
     }
 
+    /// As [`Self::fetch`], for ranges that lie side by side and are too large for memory. If `temp` has room, they
+    /// wait there.
+    pub async fn fetch_to_disk(&self, ranges: &[Range<u64>], temp: &TempSpace) -> Result<Ranges> {
+        const PART: u64 = 2 << 20;
+        let start = ranges.iter().map(|range| range.start).min().unwrap_or(0);
+        let end = ranges.iter().map(|range| range.end).fold(start, u64::max);
+        let may_copy = self.whole.is_none() && end <= self.size && temp.room() >= end - start;
+        let Some(file) = may_copy.then(|| temp.create()).transpose()?.filter(|file| file.extend(end - start).is_some())
+        else {
+            return self.fetch(ranges).await;
+        };
+        let parts = Vec::from_iter((start..end).step_by(PART as usize).map(|at| self.request(at..end.min(at + PART))));
+        let mut parts = stream::iter(parts).buffer_unordered(REQUESTS_AT_ONCE / 2);
+        while let Some((at, bytes)) = parts.try_next().await? {
+            self.storage.fetched(None, &bytes).await?;
+            file.write(at - start, &bytes)?;
+        }
+        Ok(Ranges { size: self.size, held: Held::Copied(Arc::new(file), start..end) })
+    }
+
     async fn request(&self, range: Range<u64>) -> Result<(u64, Bytes)> {
         let unreadable = |cause| failed("read", &self.location, &cause);
         let options = GetOptions::new().with_range(Some(range.clone()));
@@ -172,6 +196,10 @@ impl ChunkReader for Ranges {
             // Only page headers are read this way.
             Held::Local(file) => Box::new(BufReader::with_capacity(256, FileAt { file: file.clone(), start })),
             Held::Fetched(parts) => Box::new(from(parts, start, 1)?.reader()),
+            Held::Copied(file, bytes) => {
+                let start = start.checked_sub(bytes.start).ok_or_else(|| ends_early(start))?;
+                Box::new(BufReader::with_capacity(256, CopyAt { file: file.clone(), start }))
+            }
         })
     }
 
@@ -187,6 +215,13 @@ impl ChunkReader for Ranges {
                 Ok(bytes.into())
             }
             Held::Fetched(parts) => Ok(from(parts, start, length)?.slice(..length)),
+            Held::Copied(_, bytes) if start < bytes.start || start.saturating_add(length as u64) > bytes.end => {
+                Err(ends_early(start))
+            }
+            Held::Copied(file, bytes) => {
+                let read = file.read(start - bytes.start, length);
+                read.map(Into::into).map_err(|cause| ParquetError::External(cause.into()))
+            }
         }
     }
 }
@@ -214,6 +249,19 @@ impl Read for FileAt {
         let mut file = self.file.lock();
         file.seek(SeekFrom::Start(self.start))?;
         let count = file.read(buffer)?;
+        self.start += count as u64;
+        Ok(count)
+    }
+}
+
+struct CopyAt {
+    file: Arc<TempFile>,
+    start: u64,
+}
+
+impl Read for CopyAt {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read_at(self.start, buffer)?;
         self.start += count as u64;
         Ok(count)
     }

@@ -16,8 +16,8 @@ use crate::scan::{ScanTask, Split};
 use crate::{TableName, TableVersion};
 
 /// The parts of table metadata that grow with its history, and that reading or writing a file does not need.
-const HISTORY: [&str; 7] =
-    ["snapshots", "snapshot-log", "metadata-log", "refs", "current-snapshot-id", "statistics", "partition-statistics"];
+const HISTORY: [&str; 6] =
+    ["snapshot-log", "metadata-log", "refs", "current-snapshot-id", "statistics", "partition-statistics"];
 
 /// `value` as compressed bytes. Both ends run the same version, so this is no stored format.
 pub fn pack(value: &impl Serialize) -> Result<Bytes> {

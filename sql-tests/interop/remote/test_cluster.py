@@ -19,6 +19,7 @@ from pyiceberg.transforms import BucketTransform
 
 from file_checks import assert_entries_describe_files
 from harness import BINARY, Icefold, files_under, local
+from layers import assert_one_layer, boxes
 from remote import faults
 from remote.clients import Lake
 from remote.cluster import MEMBER, eventually, start_cluster
@@ -136,6 +137,36 @@ def share_read(warehouse, name, key):
     sought = DATA[key].to_pylist()[:2000]
     read = mean(sum(rows for low, high, rows in files if low <= one <= high) for one in sought)
     return read / sum(rows for _, _, rows in files)
+
+
+@pytest.mark.parametrize("partial_progress", ["false", "true"])
+def test_four_groups_end_as_one_layer(partial_progress, remote, warehouse):
+    name = warehouse.create(LARGE, files=8)
+    stored = warehouse.stored(name)
+    options = {"max-file-group-input-files": 2, "partial-progress.enabled": partial_progress}
+    result = remote.optimize(name, "ZORDER BY id, b", SMALL_FILES | options)
+    assert result["added_data_files_count"] == len(warehouse.data_files(name))
+    assert_one_layer(boxes(warehouse, name, ["id", "b"]), over_limit=1.2)
+    assert_holds(warehouse, name, LARGE)
+    if partial_progress == "false":
+        added = {path for path in warehouse.stored(name) - stored if path.suffix == ".parquet"}
+        assert added == {local(file.file_path) for file in warehouse.data_files(name)}
+
+
+def test_two_rounds_keep_row_lineage_and_apply_deletes(remote, icefold, warehouse):
+    name = warehouse.new_name()
+    properties = "'format-version' = '3', 'write.delete.mode' = 'merge-on-read'"
+    rows = "SELECT value AS id, value * 7919 % 1009 AS b, md5(CAST(value AS STRING)) AS text"
+    icefold.sql(
+        f"CREATE TABLE {name} (id BIGINT, b BIGINT, text STRING) TBLPROPERTIES ({properties});"
+        + "".join(f"INSERT INTO {name} {rows} FROM range({n}, 20000, 4);" for n in range(4))
+        + f"DELETE FROM {name} WHERE id % 10 = 3"
+    )
+    query = f"SELECT *, _row_id, _last_updated_sequence_number FROM {name} ORDER BY id"
+    before = icefold.sql(query)
+    remote.optimize(name, "ZORDER BY id, b", SMALL_FILES | {"max-file-group-input-files": 1})
+    assert_one_layer(boxes(warehouse, name, ["id", "b"]))
+    assert icefold.sql(query) == before
 
 
 def test_executors_cut_for_the_workload(cluster, remote, warehouse):

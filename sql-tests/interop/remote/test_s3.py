@@ -37,6 +37,14 @@ def large(rest, large_rows):
     return rest.create(large_rows, files=2, properties=properties)
 
 
+@pytest.mark.parametrize("temp_limit", ["1G", "1K"])
+def test_row_groups_that_are_large_for_the_memory(
+    temp_limit, large, large_rows, rest, rest_conf, connect
+):
+    connect(rest_conf, "-m", "64M", "--temp-limit", temp_limit).optimize(large, "SORT BY id")
+    rest.assert_rewritten(large, large_rows)
+
+
 @pytest.mark.parametrize("scheme", ["s3a", "s3n"])
 def test_hadoops_schemes(scheme, sql, sql_conf, connect):
     name = sql.new_name()

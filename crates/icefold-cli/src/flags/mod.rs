@@ -56,6 +56,9 @@ pub struct Flags {
     /// Where rows spill when they do not fit in memory [default: the system's]
     #[arg(long, global = true, value_name = "DIR")]
     pub temp_dir: Option<PathBuf>,
+    /// The most that is spilled at once; a rewrite that needs more makes more passes [default: half of the free space]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
+    pub temp_limit: Option<u64>,
     /// Runs OPTIMIZE and SELECT on the cluster that has this scheduler; after https:// if it has TLS
     #[arg(long, global = true, value_name = "HOST:PORT", value_parser = scheduler)]
     pub scheduler: Option<String>,
@@ -162,6 +165,10 @@ impl Flags {
         }
         if matches!(flags.command, Some(Command::Executor { .. })) && flags.scheduler.is_none() {
             Self::command().error(ErrorKind::MissingRequiredArgument, "an executor needs --scheduler HOST:PORT").exit();
+        }
+        if matches!(flags.command, Some(Command::Executor { .. })) && flags.temp_limit.is_some() {
+            let message = "an executor takes no --temp-limit; bound its disk with max-file-group-size-bytes";
+            Self::command().error(ErrorKind::ArgumentConflict, message).exit();
         }
         // clap would repeat the value, which may be a secret.
         if flags.properties.iter().any(|pair| variable(pair).is_err()) {

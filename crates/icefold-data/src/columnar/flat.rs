@@ -65,6 +65,22 @@ fn indexes<T: Copy + Into<u64>>(codes: &[T]) -> impl ExactSizeIterator<Item = us
     codes.iter().map(|&code| code.into() as usize)
 }
 
+impl Codes {
+    /// The narrowest for so many `entries`.
+    pub(super) fn new(codes: impl Iterator<Item = u32>, entries: usize) -> Self {
+        narrowest!(entries, Code => Vec::from_iter(codes.map(|code| code as Code)))
+    }
+
+    /// The bytes of each.
+    pub(super) fn width(&self) -> usize {
+        match self {
+            Self::U8(_) => 1,
+            Self::U16(_) => 2,
+            Self::U32(_) => 4,
+        }
+    }
+}
+
 impl Flat {
     pub(crate) fn new(array: &ArrayRef, physical: Physical) -> Result<Self> {
         let plain = |array: &ArrayRef| {
@@ -94,21 +110,10 @@ impl Flat {
         Self { physical, values, codes, nulls, is_ordered: false, is_shared: false }
     }
 
-    /// The rows of `pieces` as codes into a shared dictionary that is still growing. They can only be spilled.
-    pub(super) fn by_arrival(pieces: &[&Self], codes: &[u32], entries: usize) -> Self {
-        let codes = narrowest!(entries, Code => Vec::from_iter(codes.iter().map(|&code| code as Code)));
+    /// The rows of `pieces` as codes into a shared dictionary that is still growing. They can only be packed.
+    pub(super) fn by_arrival(pieces: &[&Self], codes: Codes) -> Self {
         let (values, nulls) = (Values::Narrow(Vec::new().into()), joined_nulls(pieces.iter().copied()));
         Self { is_shared: true, ..Self::unordered(pieces[0].physical, values, Some(codes), nulls) }
-    }
-
-    /// Turns codes in order of arrival into places in the ordered dictionary.
-    pub(super) fn put_in_order(self, places: &[u32]) -> Self {
-        let in_order = |codes: &Codes| {
-            narrowest!(places.len(), Code => with_codes!(codes, codes => {
-                Vec::from_iter(indexes(codes).map(|code| places[code] as Code))
-            }))
-        };
-        Self { codes: self.codes.as_ref().map(in_order), is_ordered: true, ..self }
     }
 
     /// Adds each row's new code to `out`, asking for that of each value in use once.
@@ -116,13 +121,29 @@ impl Flat {
         let Some(codes) = &self.codes else {
             return (0..self.values.len()).try_for_each(|row| code_of(row).map(|code| out.push(code)));
         };
-        let mut recoding = vec![0; self.values.len()];
-        with_codes!(codes, codes => indexes(codes).for_each(|code| recoding[code] = 1));
+        // Looking up a few values that no row has costs less than finding out which those are.
+        let is_small = 16 * self.values.len() <= self.len();
+        let mut recoding = vec![u32::from(is_small); self.values.len()];
+        if !is_small {
+            with_codes!(codes, codes => indexes(codes).for_each(|code| recoding[code] = 1));
+        }
         for (value, code) in recoding.iter_mut().enumerate().filter(|(_, is_used)| **is_used == 1) {
             *code = code_of(value)?;
         }
         with_codes!(codes, codes => out.extend(indexes(codes).map(|code| recoding[code])));
         Some(())
+    }
+
+    /// Adds to each row's weight the bytes of its text. Rows that have one code share those.
+    pub(super) fn weigh(&self, weights: &mut [u32]) {
+        let (Values::Bytes(values), false) = (&self.values, self.is_shared) else { return };
+        let lengths = values.offsets().lengths().map(|length| length as u32);
+        let add = |(weight, more): (&mut u32, u32)| *weight = weight.saturating_add(more);
+        let Some(codes) = &self.codes else { return weights.iter_mut().zip(lengths).for_each(add) };
+        let mut shares = vec![0u32; values.len()];
+        with_codes!(codes, codes => indexes(codes).for_each(|code| shares[code] += 1));
+        shares.iter_mut().zip(lengths).for_each(|(share, length)| *share = length / (*share).max(1));
+        with_codes!(codes, codes => weights.iter_mut().zip(indexes(codes).map(|code| shares[code])).for_each(add));
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -143,7 +164,7 @@ impl Flat {
     }
 
     /// Each row's own value.
-    fn plain_values(&self) -> Result<Values> {
+    pub(crate) fn plain_values(&self) -> Result<Values> {
         self.codes
             .as_ref()
             .map_or(Ok(self.values.clone()), |codes| with_codes!(codes, codes => self.values.gather(indexes(codes))))
@@ -257,6 +278,37 @@ impl Flat {
         });
         Ok(Self { physical, values, codes: Some(codes), nulls, is_ordered, is_shared: false })
     }
+}
+
+/// The values that `codes` use, in the same order, with `codes` renumbered to match.
+pub(crate) fn keep_used(values: &Values, codes: &mut [u32]) -> Result<Values> {
+    if values.len() <= 8 * codes.len() {
+        let mut places = vec![0u32; values.len()];
+        codes.iter().for_each(|&code| places[code as usize] = 1);
+        let used: Vec<usize> = (0..places.len()).filter(|&code| places[code] == 1).collect();
+        if used.len() == values.len() {
+            return Ok(values.clone());
+        }
+        used.iter().zip(0..).for_each(|(&code, place)| places[code] = place);
+        codes.iter_mut().for_each(|code| *code = places[*code as usize]);
+        return values.gather(used.iter().copied());
+    }
+    // For a dictionary much larger than the row group, a bit for each entry keeps the work near the number of rows.
+    let mut words = vec![0u64; values.len().div_ceil(64)];
+    codes.iter().for_each(|&code| words[code as usize / 64] |= 1 << (code % 64));
+    let (mut used, mut used_before) = (Vec::new(), Vec::with_capacity(words.len()));
+    for (at, mut word) in words.iter().copied().enumerate() {
+        used_before.push(used.len() as u32);
+        while word != 0 {
+            used.push(64 * at + word.trailing_zeros() as usize);
+            word &= word - 1;
+        }
+    }
+    for code in codes {
+        let word = *code as usize / 64;
+        *code = used_before[word] + (words[word] & ((1 << (*code % 64)) - 1)).count_ones();
+    }
+    values.gather(used.iter().copied())
 }
 
 fn joined_nulls<'a>(pieces: impl Iterator<Item = &'a Flat>) -> Option<NullBuffer> {

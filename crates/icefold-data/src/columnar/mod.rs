@@ -3,23 +3,34 @@
 //! A flat column is kept in Parquet's physical form, as dictionary codes of one, two or four bytes wherever the
 //! input had codes. Booleans and nested columns stay Arrow arrays.
 
+mod bits;
+mod block;
 mod flat;
 mod intern;
 mod shared;
-mod spill;
 mod spool;
+mod spools;
+mod store;
 mod values;
+mod weights;
 pub(crate) mod wire;
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
-pub(crate) use flat::Flat;
+pub(crate) use block::Block;
+pub(crate) use flat::{Flat, keep_used};
 use icefold_base::resources::in_parallel;
 use icefold_base::{Result, bail};
 use icefold_table::schema::flatten;
 pub(crate) use intern::{Limits, intern};
 pub(crate) use shared::SharedDictionary;
-pub(crate) use spool::{Dictionaries, Spool, Spools};
+pub(crate) use spool::{MAX_LOADED_BYTES, Router, Spool};
+pub(crate) use spools::Spools;
+pub(crate) use store::Store;
 pub(crate) use values::{Physical, Values};
+pub(crate) use weights::Weights;
+
+/// What a column's structures themselves take, which counts when rows are spread over thousands of partitions.
+pub(crate) const COLUMN_OVERHEAD: usize = 256;
 
 #[derive(Debug, Clone)]
 #[allow(clippy::large_enum_variant, reason = "nearly every column is flat")]
@@ -44,9 +55,7 @@ impl Column {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        // What the structures themselves take, which counts when rows are spread over thousands of partitions.
-        const OVERHEAD: usize = 256;
-        OVERHEAD
+        COLUMN_OVERHEAD
             + match self {
                 Self::Flat(flat) => flat.bytes(),
                 Self::Arrow(array) => {
@@ -91,16 +100,26 @@ impl Chunk {
         })
     }
 
-    /// The rows of each of `parts`, a column at a time on all cores.
-    pub(crate) async fn scatter<K>(self, parts: Vec<(K, Vec<u32>)>) -> Result<Vec<(K, Self)>> {
-        let (keys, rows): (Vec<K>, Vec<Vec<u32>>) = parts.into_iter().unzip();
-        let mut chunks: Vec<Self> = rows.iter().map(|rows| Self { columns: Vec::new(), rows: rows.len() }).collect();
-        let values = self.rows * self.columns.len();
-        let gather = move |column: Column| rows.iter().map(|rows| column.gather(rows)).collect::<Result<Vec<_>>>();
-        for pieces in in_parallel(self.columns, values, gather).await? {
-            chunks.iter_mut().zip(pieces).for_each(|(chunk, piece)| chunk.columns.push(piece));
+    pub(crate) fn bytes(&self) -> usize {
+        self.columns.iter().map(Column::bytes).sum()
+    }
+
+    /// What `join` makes of the pieces that `chunks` have of each column, on all cores.
+    pub(crate) async fn join(
+        chunks: Vec<Self>,
+        join: impl Fn(usize, Vec<Column>) -> Result<Column> + Send + Sync + 'static,
+    ) -> Result<Vec<Column>> {
+        let width = chunks.first().map_or(0, |chunk| chunk.columns.len());
+        let (mut all, mut values) = (Vec::from_iter((0..width).map(|place| (place, Vec::new()))), 0);
+        for chunk in chunks {
+            values += chunk.rows * width;
+            all.iter_mut().zip(chunk.columns).for_each(|(pieces, own)| pieces.1.push(own));
         }
-        Ok(keys.into_iter().zip(chunks).collect())
+        // The widest first, so that the cores finish together.
+        all.sort_by_cached_key(|(_, pieces)| std::cmp::Reverse(pieces.iter().map(Column::bytes).sum::<usize>()));
+        let mut joined = in_parallel(all, values, move |(place, pieces)| Ok((place, join(place, pieces)?))).await?;
+        joined.sort_by_key(|column| column.0);
+        Ok(joined.into_iter().map(|column| column.1).collect())
     }
 
     /// The first `rows` rows, and the rest, which is not copied.

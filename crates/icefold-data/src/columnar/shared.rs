@@ -1,30 +1,37 @@
-//! One dictionary for all spilled rows of a column.
+//! One dictionary for all packed rows of a column.
 //!
-//! A value is then hashed once, on its way to disk. However often its rows are divided and spilled again, they move
-//! as codes, and they come back with a dictionary that is in order already.
+//! A value is then hashed once, as its rows are packed. From there on they move as codes, and they come back with a
+//! dictionary that is in order already.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
+use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use icefold_base::resources::Budget;
 use icefold_base::{Result, error};
 use parking_lot::Mutex;
 
+use super::flat::Codes;
 use super::{Column, Flat, Limits, Physical, Values, intern};
 
 /// Beyond this a number's code is as wide as the number.
 const MAX_NUMBERS: usize = 1 << 16;
 const MAX_STRINGS: usize = 1 << 19;
 /// Where an entry ends, and its slot in the hash table or its place in the order.
-const BYTES_PER_ENTRY: usize = 12;
+const BYTES_PER_STRING: usize = 12;
+/// A number in its list and in the hash table.
+const BYTES_PER_NUMBER: usize = 32;
 
 /// Grows until the first rows are read back.
 #[derive(Debug)]
 pub(crate) struct SharedDictionary {
     state: Mutex<State>,
     budget: Arc<Budget>,
+    /// What the budget has been charged.
+    charged: AtomicUsize,
 }
 
 #[derive(Debug)]
@@ -41,16 +48,16 @@ pub(super) struct Ordered {
     pub(super) places: Arc<[u32]>,
 }
 
-/// The values in order of arrival, numbers as their bytes.
+/// The values in order of arrival: numbers, or else strings.
 #[derive(Debug, Default)]
 struct Entries {
+    numbers: Vec<u64>,
+    number_codes: HashMap<u64, u32>,
     bytes: Vec<u8>,
     ends: Vec<u32>,
-    codes: HashTable<u32>,
+    string_codes: HashTable<u32>,
     hasher: RandomState,
     is_full: bool,
-    /// What the budget has been charged.
-    charged: usize,
 }
 
 fn entry<'a>(bytes: &'a [u8], ends: &[u32], code: u32) -> &'a [u8] {
@@ -59,61 +66,81 @@ fn entry<'a>(bytes: &'a [u8], ends: &[u32], code: u32) -> &'a [u8] {
 }
 
 impl Entries {
+    fn len(&self) -> usize {
+        self.numbers.len() + self.ends.len()
+    }
+
     fn size(&self) -> usize {
-        self.bytes.len() + BYTES_PER_ENTRY * self.ends.len()
+        self.bytes.len() + BYTES_PER_STRING * self.ends.len() + BYTES_PER_NUMBER * self.numbers.len()
     }
 
     #[inline]
-    fn code_of(&mut self, value: &[u8], max_entries: usize, max_size: usize) -> Option<u32> {
-        let hash = self.hasher.hash_one(value);
-        if let Some(&code) = self.codes.find(hash, |&code| entry(&self.bytes, &self.ends, code) == value) {
+    fn code_of_number(&mut self, value: u64, max_size: usize) -> Option<u32> {
+        if let Some(&code) = self.number_codes.get(&value) {
             return Some(code);
         }
-        if self.ends.len() >= max_entries || self.size() + value.len() > max_size {
+        if self.numbers.len() >= MAX_NUMBERS || self.size() >= max_size {
+            return None;
+        }
+        self.number_codes.insert(value, self.numbers.len() as u32);
+        self.numbers.push(value);
+        Some(self.numbers.len() as u32 - 1)
+    }
+
+    #[inline]
+    fn code_of_string(&mut self, value: &[u8], max_size: usize) -> Option<u32> {
+        let hash = self.hasher.hash_one(value);
+        if let Some(&code) = self.string_codes.find(hash, |&code| entry(&self.bytes, &self.ends, code) == value) {
+            return Some(code);
+        }
+        if self.ends.len() >= MAX_STRINGS || self.size() + value.len() > max_size {
             return None;
         }
         let code = self.ends.len() as u32;
         self.bytes.extend_from_slice(value);
         self.ends.push(self.bytes.len() as u32);
-        self.codes.insert_unique(hash, code, |&code| self.hasher.hash_one(entry(&self.bytes, &self.ends, code)));
+        let rehash = |&code: &u32| self.hasher.hash_one(entry(&self.bytes, &self.ends, code));
+        self.string_codes.insert_unique(hash, code, rehash);
         Some(code)
     }
 
-    fn codes_of(&mut self, pieces: &[&Flat], max_size: usize) -> Option<Vec<u32>> {
+    fn codes_of(&mut self, pieces: &[&Flat], max_size: usize) -> Option<Codes> {
         let mut codes = Vec::with_capacity(pieces.iter().map(|piece| piece.len()).sum());
         for piece in pieces {
             match &piece.values {
-                Values::Narrow(all) => {
-                    piece.recode(&mut codes, |at| self.code_of(&all[at].to_ne_bytes(), MAX_NUMBERS, max_size))
-                }
-                Values::Wide(all) => {
-                    piece.recode(&mut codes, |at| self.code_of(&all[at].to_ne_bytes(), MAX_NUMBERS, max_size))
-                }
-                Values::Bytes(all) => piece.recode(&mut codes, |at| self.code_of(all.value(at), MAX_STRINGS, max_size)),
+                Values::Narrow(all) => piece.recode(&mut codes, |at| self.code_of_number(all[at].into(), max_size)),
+                Values::Wide(all) => piece.recode(&mut codes, |at| self.code_of_number(all[at], max_size)),
+                Values::Bytes(all) => piece.recode(&mut codes, |at| self.code_of_string(all.value(at), max_size)),
             }?;
         }
-        Some(codes)
+        Some(Codes::new(codes.into_iter(), self.len()))
+    }
+
+    fn values(&self, physical: Physical) -> Result<Values> {
+        Ok(match physical {
+            Physical::Int32 | Physical::Float => Values::Narrow(self.numbers.iter().map(|&bits| bits as u32).collect()),
+            Physical::Int64 | Physical::Double => Values::Wide(self.numbers.clone().into()),
+            _ => Values::from_slices((0..self.ends.len() as u32).map(|code| entry(&self.bytes, &self.ends, code)))?,
+        })
     }
 
     fn ordered(&self, physical: Physical) -> Result<Ordered> {
-        let values = match physical {
-            Physical::Int32 | Physical::Float => {
-                Values::Narrow(self.bytes.as_chunks().0.iter().map(|bytes| u32::from_ne_bytes(*bytes)).collect())
-            }
-            Physical::Int64 | Physical::Double => {
-                Values::Wide(self.bytes.as_chunks().0.iter().map(|bytes| u64::from_ne_bytes(*bytes)).collect())
-            }
-            _ => Values::from_slices((0..self.ends.len() as u32).map(|code| entry(&self.bytes, &self.ends, code)))?,
-        };
-        let (values, mut places) = intern(&[&values], physical, 2 * MAX_STRINGS, Limits { bytes: usize::MAX })?
-            .ok_or_else(|| error!(Internal, "a shared dictionary is too large to order"))?;
+        let (values, mut places) =
+            intern(&[&self.values(physical)?], physical, 2 * MAX_STRINGS, Limits { bytes: usize::MAX })?
+                .ok_or_else(|| error!(Internal, "a shared dictionary is too large to order"))?;
         Ok(Ordered { values, places: places.swap_remove(0).into() })
+    }
+}
+
+impl Drop for SharedDictionary {
+    fn drop(&mut self) {
+        self.budget.release_dictionary(*self.charged.get_mut());
     }
 }
 
 impl SharedDictionary {
     pub(crate) fn new(budget: &Arc<Budget>) -> Self {
-        Self { state: Mutex::new(State::Growing(Entries::default())), budget: budget.clone() }
+        Self { state: Mutex::new(State::Growing(Entries::default())), budget: budget.clone(), charged: 0.into() }
     }
 
     /// Joins `pieces`. They become codes in order of arrival if the dictionary can take their values.
@@ -126,18 +153,32 @@ impl SharedDictionary {
             && !entries.is_full
             && !flats.is_empty()
         {
-            let (in_all, left) = self.budget.room_for_dictionaries();
-            let codes = entries.codes_of(&flats, (entries.charged + left).min(in_all / 3).min(1 << 30));
-            if codes.is_none() && entries.charged == 0 {
+            let ((in_all, left), charged) = (self.budget.room_for_dictionaries(), self.charged.load(Ordering::Relaxed));
+            let codes = entries.codes_of(&flats, (charged + left).min(in_all / 3).min(1 << 30));
+            // Values that hardly repeat would fill it, and for nothing.
+            let rows: usize = flats.iter().map(|flat| flat.len()).sum();
+            let codes = codes.filter(|_| charged > 0 || rows < 4096 || entries.len() < rows - rows / 256);
+            if codes.is_none() && charged == 0 {
                 *entries = Entries::default();
             }
-            self.budget.hold_dictionary(entries.size() - entries.charged);
-            (entries.charged, entries.is_full) = (entries.size(), codes.is_none());
+            self.budget.hold_dictionary(entries.size() - charged);
+            self.charged.store(entries.size(), Ordering::Relaxed);
+            entries.is_full = codes.is_none();
             if let Some(codes) = codes {
-                return Ok(Column::Flat(Flat::by_arrival(&flats, &codes, entries.ends.len())));
+                return Ok(Column::Flat(Flat::by_arrival(&flats, codes)));
             }
         }
         Column::unify(pieces, None)
+    }
+
+    /// As [`Self::join`], with a copy of the values, for a process that does not share them.
+    pub(crate) fn join_with_values(&self, pieces: Vec<Column>) -> Result<Column> {
+        Ok(match (self.join(pieces)?, &*self.state.lock()) {
+            (Column::Flat(flat), State::Growing(entries)) if flat.is_shared => {
+                Column::Flat(Flat { values: entries.values(flat.physical)?, is_shared: false, ..flat })
+            }
+            (joined, _) => joined,
+        })
     }
 
     pub(super) fn ordered(&self, physical: Physical) -> Result<Ordered> {

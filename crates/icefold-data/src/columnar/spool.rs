@@ -1,84 +1,141 @@
-//! Queues of rows that move to disk when memory is short.
+//! A queue of rows, loose or packed.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use icefold_base::resources::{Budget, in_parallel, spawn};
+use icefold_base::resources::{Budget, spawn};
 use icefold_base::{Result, bail};
 
-use super::spill::{SpillFile, SpilledColumn};
-use super::{Chunk, Column, Limits, SharedDictionary};
-use crate::metrics::StageMetrics;
+use super::block::Fetched;
+use super::values::pick;
+use super::{Block, Chunk, Column, Limits, Store, Weights};
 
 /// What ordering takes for each row: its number, twice, and its position on the curve, twice.
 const WORKING_BYTES_PER_ROW: usize = 16;
 /// A loaded column has 32-bit offsets, and may grow a little as it is loaded.
-const MAX_COLUMN_BYTES: usize = 1 << 30;
+pub(crate) const MAX_LOADED_BYTES: usize = 1 << 30;
 /// What a dictionary that serves many row groups may take.
 const SHARED_DICTIONARY: Limits = Limits { bytes: 16 << 20 };
+/// Blocks are read in tasks of about this many bytes, and this many tasks at once.
+const BYTES_PER_TASK: usize = 1 << 20;
+const TASKS_AT_ONCE: usize = 6;
 
-/// By column. There are none for rows that are read back while others still arrive.
-pub(crate) type Dictionaries = Arc<[Arc<SharedDictionary>]>;
+/// Shares rows out among numbered parts by their keys, given the number of the first in its spool.
+pub(crate) type Router = Arc<dyn Fn(usize, &Chunk) -> Result<Vec<(usize, Vec<u32>)>> + Send + Sync>;
+/// Picks some rows of a block by their keys. Working them out again takes less than keeping their numbers would.
+type Selection = Arc<dyn Fn(&Chunk) -> Result<Vec<u32>> + Send + Sync>;
 
 /// Rows in the order they came.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Spool {
     pieces: VecDeque<Piece>,
     rows: usize,
-    /// By column, in memory or not.
-    column_bytes: Vec<usize>,
-    resident_bytes: usize,
+    /// Once unpacked.
+    bytes: usize,
+    loose_bytes: usize,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 struct Piece {
     rows: usize,
-    column_bytes: Vec<usize>,
-    place: Place,
+    bytes: usize,
+    held: Held,
 }
 
-#[derive(Debug, Clone)]
-enum Place {
-    Memory(Chunk),
-    /// Several chunks, column by column, so that one column can be read without the others.
-    Disk {
-        file: Arc<SpillFile>,
-        columns: Vec<SpilledColumn>,
-        chunk_rows: Vec<usize>,
-    },
+#[derive(Clone)]
+enum Held {
+    Loose(Chunk),
+    Packed(Arc<Block>, Option<Selection>),
+}
+
+/// A piece whose bytes are at hand.
+struct Opened {
+    piece: Piece,
+    fetched: Fetched,
+    /// The number of its first row in the spool.
+    first_row: usize,
 }
 
 impl Piece {
-    fn of(chunk: Chunk) -> Self {
-        Self {
-            rows: chunk.rows,
-            column_bytes: chunk.columns.iter().map(Column::bytes).collect(),
-            place: Place::Memory(chunk),
+    fn loose(chunk: Chunk) -> Self {
+        Self { rows: chunk.rows, bytes: chunk.bytes(), held: Held::Loose(chunk) }
+    }
+
+    fn loose_bytes(&self) -> usize {
+        if matches!(self.held, Held::Loose(_)) { self.bytes } else { 0 }
+    }
+
+    fn fetch(&self, with_data: bool) -> Result<Fetched> {
+        match &self.held {
+            Held::Loose(_) => Ok(Fetched::default()),
+            Held::Packed(block, _) => block.fetch(with_data),
         }
     }
+}
 
-    fn resident_bytes(&self) -> usize {
-        if matches!(self.place, Place::Memory(_)) { self.column_bytes.iter().sum() } else { 0 }
+impl Opened {
+    /// The keys and weights of its rows, and which rows of the block those are, unless they are all.
+    fn keys(&self, data_columns: usize) -> Result<(Chunk, Weights, Option<Vec<u32>>)> {
+        let (block, selection) = match &self.piece.held {
+            Held::Packed(block, selection) => (block, selection),
+            Held::Loose(Chunk { columns, rows }) => {
+                return Ok((
+                    Chunk { columns: columns[data_columns..].to_vec(), rows: *rows },
+                    Weights::default(),
+                    None,
+                ));
+            }
+        };
+        let (keys, mut weights) = block.keys(&self.fetched)?;
+        let Some(chosen) = selection.as_ref().map(|select| select(&keys)).transpose()? else {
+            return Ok((keys, weights, None));
+        };
+        weights.varying = pick(&weights.varying, chosen.iter().map(|&row| row as usize).take(weights.varying.len()));
+        Ok((keys.select(&chosen)?, weights, Some(chosen)))
     }
 
-    async fn chunks(&self, wanted: Range<usize>) -> Result<Vec<Chunk>> {
-        match &self.place {
-            Place::Memory(chunk) => Ok(vec![Chunk { columns: chunk.columns[wanted].to_vec(), rows: chunk.rows }]),
-            Place::Disk { file, columns, chunk_rows } => {
-                let (file, values) = (file.clone(), self.rows * wanted.len());
-                let columns = in_parallel(columns[wanted].to_vec(), values, move |column| file.read(&column)).await?;
-                let mut chunks: Vec<Chunk> =
-                    chunk_rows.iter().map(|&rows| Chunk { columns: Vec::new(), rows }).collect();
-                for pieces in columns {
-                    chunks.iter_mut().zip(pieces).for_each(|(chunk, piece)| chunk.columns.push(piece));
-                }
-                Ok(chunks)
+    fn into_chunk(self) -> Result<Chunk> {
+        match &self.piece.held {
+            Held::Loose(chunk) => Ok(chunk.clone()),
+            Held::Packed(block, _) => {
+                let (keys, _, chosen) = self.keys(0)?;
+                let mut columns = block.data(&self.fetched, chosen.as_deref())?;
+                columns.extend(keys.columns);
+                Ok(Chunk { columns, rows: keys.rows })
             }
         }
+    }
+
+    /// A piece for each of `parts`. They share the block.
+    fn divide(&self, parts: Vec<(usize, Vec<u32>)>, weights: &Weights, route: &Router) -> Result<Vec<(usize, Piece)>> {
+        let Piece { rows: all_rows, bytes, held } = &self.piece;
+        let all_weight = weights.of(&Vec::from_iter(0..*all_rows as u32)).max(1);
+        let piece = |(part, rows): (usize, Vec<u32>)| match held {
+            _ if rows.len() == *all_rows => Ok((part, self.piece.clone())),
+            Held::Loose(chunk) => Ok((part, Piece::loose(chunk.select(&rows)?))),
+            Held::Packed(block, earlier) => {
+                let selection = selection(earlier.clone(), route.clone(), self.first_row, part);
+                let bytes = (*bytes as f64 * weights.of(&rows) as f64 / all_weight as f64) as usize;
+                Ok((part, Piece { rows: rows.len(), bytes, held: Held::Packed(block.clone(), Some(selection)) }))
+            }
+        };
+        parts.into_iter().map(piece).collect()
+    }
+}
+
+/// Of the rows that were selected `earlier`, those that go to `part`.
+fn selection(earlier: Option<Selection>, route: Router, first_row: usize, part: usize) -> Selection {
+    let own = move |keys: &Chunk| -> Result<Vec<u32>> {
+        Ok(route(first_row, keys)?.into_iter().find(|own| own.0 == part).unwrap_or_default().1)
+    };
+    match earlier {
+        None => Arc::new(own),
+        Some(earlier) => Arc::new(move |keys| {
+            let rows = earlier(keys)?;
+            Ok(pick(&rows, own(&keys.select(&rows)?)?.into_iter().map(|row| row as usize)))
+        }),
     }
 }
 
@@ -87,28 +144,30 @@ impl Spool {
         self.rows
     }
 
-    /// The size of the rows, in memory or not.
+    /// The size of the rows, once unpacked.
     pub(crate) fn bytes(&self) -> usize {
-        self.column_bytes.iter().sum()
+        self.bytes
     }
 
-    /// The number of columns.
-    pub(crate) fn width(&self) -> usize {
-        self.column_bytes.len()
+    /// That of the rows that are not packed.
+    pub(crate) fn loose_bytes(&self) -> usize {
+        self.loose_bytes
+    }
+
+    /// What it takes to load and order the rows.
+    pub(crate) fn working_bytes(&self) -> usize {
+        self.bytes + self.rows * WORKING_BYTES_PER_ROW
     }
 
     /// How many times too large the rows are to be loaded together. They fit if this is at most 1.
     pub(crate) fn excess(&self, budget: &Budget) -> f64 {
-        let working = self.bytes() + self.rows * WORKING_BYTES_PER_ROW;
-        let widest = self.column_bytes.iter().copied().max().unwrap_or(0).max(self.rows);
-        (working as f64 / budget.room_for(working) as f64).max(widest as f64 / MAX_COLUMN_BYTES as f64)
+        self.working_bytes() as f64 / budget.room_for(self.working_bytes()).min(MAX_LOADED_BYTES) as f64
     }
 
     fn count_in(&mut self, piece: &Piece) {
         self.rows += piece.rows;
-        self.resident_bytes += piece.resident_bytes();
-        self.column_bytes.resize(piece.column_bytes.len(), 0);
-        self.column_bytes.iter_mut().zip(&piece.column_bytes).for_each(|(total, bytes)| *total += bytes);
+        self.bytes += piece.bytes;
+        self.loose_bytes += piece.loose_bytes();
     }
 
     fn push_piece(&mut self, piece: Piece) {
@@ -119,19 +178,23 @@ impl Spool {
     fn pop_piece(&mut self) -> Option<Piece> {
         let piece = self.pieces.pop_front()?;
         self.rows -= piece.rows;
-        self.resident_bytes -= piece.resident_bytes();
-        self.column_bytes.iter_mut().zip(&piece.column_bytes).for_each(|(total, bytes)| *total -= bytes);
+        self.bytes -= piece.bytes;
+        self.loose_bytes -= piece.loose_bytes();
         Some(piece)
     }
 
     pub(crate) fn push(&mut self, chunk: Chunk) {
         if chunk.rows > 0 {
-            self.push_piece(Piece::of(chunk));
+            self.push_piece(Piece::loose(chunk));
         }
     }
 
+    pub(crate) fn push_block(&mut self, block: Block) {
+        self.push_piece(Piece { rows: block.rows, bytes: block.bytes, held: Held::Packed(Arc::new(block), None) });
+    }
+
     pub(crate) fn push_front(&mut self, chunk: Chunk) {
-        let piece = Piece::of(chunk);
+        let piece = Piece::loose(chunk);
         self.count_in(&piece);
         self.pieces.push_front(piece);
     }
@@ -140,11 +203,15 @@ impl Spool {
         other.pieces.into_iter().for_each(|piece| self.push_piece(piece));
     }
 
-    pub(crate) async fn pop(&mut self) -> Result<Option<Chunk>> {
-        let Some(piece) = self.pop_piece() else { return Ok(None) };
-        let mut chunks = piece.chunks(0..piece.column_bytes.len()).await?;
-        chunks.drain(1..).rev().for_each(|chunk| self.push_front(chunk));
-        Ok(chunks.pop())
+    /// Removes the first rows, up to about so many working `bytes`.
+    pub(crate) fn take_bytes(&mut self, bytes: usize) -> Self {
+        let mut taken = Self::default();
+        while taken.working_bytes() < bytes.max(1)
+            && let Some(piece) = self.pop_piece()
+        {
+            taken.push_piece(piece);
+        }
+        taken
     }
 
     /// Removes the first `rows` rows, or as many as can be loaded together.
@@ -152,209 +219,158 @@ impl Spool {
         let mut taken = Self::default();
         while taken.rows < rows
             && taken.excess(budget) < 0.9
-            && let Some(mut chunk) = self.pop().await?
+            && let Some(piece) = self.pop_piece()
         {
-            if taken.rows + chunk.rows > rows {
+            if taken.rows + piece.rows <= rows {
+                taken.push_piece(piece);
+                continue;
+            }
+            for chunk in run(vec![(0, piece)], true, Arc::new(Opened::into_chunk)).await? {
                 let (first, rest) = chunk.split_at(rows - taken.rows)?;
                 self.push_front(rest);
-                chunk = first;
+                taken.push(first);
             }
-            taken.push(chunk);
         }
         Ok(taken)
     }
 
-    /// Shows `visit` some columns of every chunk, with the number of the chunk's first row.
-    pub(crate) async fn visit(
-        &self,
-        columns: Range<usize>,
-        mut visit: impl FnMut(usize, Chunk) -> Result<()> + Send,
-    ) -> Result<()> {
-        let (mut chunks, mut first_row) = (self.clone().into_chunks(columns), 0);
-        while let Some(chunk) = chunks.try_next().await? {
-            first_row += chunk.rows;
-            visit(first_row - chunk.rows, chunk)?;
-        }
-        Ok(())
+    /// What `work` makes of each piece, in order. Some are read ahead.
+    fn each<R: Send + 'static>(
+        self,
+        with_data: bool,
+        work: impl Fn(Opened) -> Result<R> + Send + Sync + 'static,
+    ) -> BoxStream<'static, Result<R>> {
+        let (mut pieces, mut first_row, work) = (self.pieces, 0, Arc::new(work));
+        let next_task = move || {
+            let (mut own, mut bytes) = (Vec::new(), 0);
+            while bytes < if with_data { BYTES_PER_TASK } else { 8 * BYTES_PER_TASK }
+                && let Some(piece) = pieces.pop_front()
+            {
+                bytes += if let Held::Packed(block, _) = &piece.held { block.bytes } else { piece.bytes };
+                first_row += piece.rows;
+                own.push((first_row - piece.rows, piece));
+            }
+            let is_light = own.iter().all(|own| matches!(own.1.held, Held::Loose(_)));
+            let task = (!own.is_empty()).then(|| run(own, with_data, work.clone()))?;
+            Some(if is_light { task.boxed() } else { spawn(task).boxed() })
+        };
+        let done = stream::iter(std::iter::from_fn(next_task)).buffered(TASKS_AT_ONCE);
+        done.map_ok(|results| stream::iter(results).map(Ok)).try_flatten().boxed()
     }
 
-    /// Some columns of every chunk. The next piece comes off the disk while the caller works on this one.
-    pub(crate) fn into_chunks(self, columns: Range<usize>) -> BoxStream<'static, Result<Chunk>> {
-        let reads = stream::iter(self.pieces).map(move |piece| {
-            let (is_on_disk, columns) = (matches!(piece.place, Place::Disk { .. }), columns.clone());
-            let read = async move { piece.chunks(columns).await };
-            if is_on_disk { spawn(read).boxed() } else { read.boxed() }
+    /// What `work` makes of the keys of each piece, which follow the first `data_columns` columns. It is also given
+    /// the number of the piece's first row.
+    pub(crate) fn map_keys<R: Send + 'static>(
+        &self,
+        data_columns: usize,
+        work: impl Fn(usize, Chunk) -> Result<R> + Send + Sync + 'static,
+    ) -> BoxStream<'static, Result<R>> {
+        self.clone().each(false, move |opened| work(opened.first_row, opened.keys(data_columns)?.0))
+    }
+
+    /// Shares the rows out by `route`, and leaves out those that it gives no part.
+    ///
+    /// A block stays where it is, and each part that has rows in it reads it. One that more than `max_reads` parts
+    /// would read is packed anew into `store`, about `run_bytes` at a time.
+    pub(crate) async fn share_out(
+        self,
+        data_columns: usize,
+        route: Router,
+        max_reads: usize,
+        (store, run_bytes): (Arc<Store>, usize),
+    ) -> Result<BTreeMap<usize, Self>> {
+        let own_route = route.clone();
+        let mut divided = self.each(false, move |opened| {
+            let (keys, weights, _) = opened.keys(data_columns)?;
+            let parts = own_route(opened.first_row, &keys)?;
+            if parts.len() > max_reads {
+                return Ok(Err((opened.first_row, opened.piece)));
+            }
+            opened.divide(parts, &weights, &own_route).map(Ok)
         });
-        reads.buffered(2).map_ok(|chunks| stream::iter(chunks).map(Ok)).try_flatten().boxed()
+        let (mut parts, mut scattered, mut first_rows) = (BTreeMap::<usize, Self>::new(), Self::default(), Vec::new());
+        while let Some(pieces) = divided.try_next().await? {
+            match pieces {
+                Ok(pieces) => pieces.into_iter().for_each(|(part, own)| parts.entry(part).or_default().push_piece(own)),
+                Err((first_row, piece)) => {
+                    first_rows.push(first_row);
+                    scattered.push_piece(piece);
+                }
+            }
+        }
+
+        let mut first_rows = first_rows.into_iter();
+        while scattered.rows > 0 {
+            let chunks: Vec<Chunk> = scattered.take_bytes(run_bytes).into_chunks().try_collect().await?;
+            let (mut rows_by_part, mut before) = (BTreeMap::<usize, Vec<u32>>::new(), 0);
+            for (chunk, first_row) in chunks.iter().zip(&mut first_rows) {
+                let keys = Chunk { columns: chunk.columns[data_columns..].to_vec(), rows: chunk.rows };
+                for (part, rows) in route(first_row, &keys)? {
+                    rows_by_part.entry(part).or_default().extend(rows.iter().map(|row| before + row));
+                }
+                before += chunk.rows as u32;
+            }
+            for (part, block) in store.pack(chunks, rows_by_part.into_iter().collect()).await? {
+                parts.entry(part).or_default().push_block(block);
+            }
+        }
+        Ok(parts)
+    }
+
+    fn into_chunks(self) -> BoxStream<'static, Result<Chunk>> {
+        self.each(true, Opened::into_chunk)
     }
 
     /// All rows as one chunk. The columns that have `limits` get a dictionary if one fits them.
-    pub(crate) async fn load(self, limits: impl Fn(usize) -> Option<Limits>) -> Result<Chunk> {
-        enum Source {
-            Memory(Column),
-            Disk(Arc<SpillFile>, SpilledColumn),
+    pub(crate) async fn load(self, limits: impl Fn(usize) -> Option<Limits> + Send + Sync + 'static) -> Result<Chunk> {
+        let (rows, chunks): (_, Vec<Chunk>) = (self.rows, self.into_chunks().try_collect().await?);
+        if rows == 0 || chunks.iter().map(|chunk| chunk.rows).sum::<usize>() != rows {
+            bail!(Internal, "{rows} rows were to be loaded, and another number was");
         }
-        if self.rows == 0 {
-            bail!(Internal, "there are no rows to load");
-        }
-        let mut sources: Vec<(usize, Option<Limits>, Vec<Source>)> =
-            (0..self.column_bytes.len()).map(|column| (column, limits(column), Vec::new())).collect();
-        for piece in self.pieces {
-            let own: Vec<Source> = match piece.place {
-                Place::Memory(chunk) => chunk.columns.into_iter().map(Source::Memory).collect(),
-                Place::Disk { file, columns, .. } => {
-                    columns.into_iter().map(|column| Source::Disk(file.clone(), column)).collect()
-                }
-            };
-            sources.iter_mut().zip(own).for_each(|(all, own)| all.2.push(own));
-        }
-        // The widest first, so that the cores finish together.
-        sources.sort_by_key(|source| std::cmp::Reverse(self.column_bytes[source.0]));
-        let values = self.rows * sources.len();
-        let mut columns = in_parallel(sources, values, |(column, limits, sources)| {
-            let mut pieces = Vec::new();
-            for source in sources {
-                match source {
-                    Source::Memory(piece) => pieces.push(piece),
-                    Source::Disk(file, spilled) => pieces.extend(file.read(&spilled)?),
-                }
-            }
-            Ok((column, Column::unify(pieces, limits)?))
-        })
-        .await?;
-        columns.sort_by_key(|column| column.0);
-        Ok(Chunk { columns: columns.into_iter().map(|column| column.1).collect(), rows: self.rows })
+        let columns = Chunk::join(chunks, move |place, pieces| Column::unify(pieces, limits(place))).await?;
+        Ok(Chunk { columns, rows })
     }
 
     /// Loads rows that will be cut into many row groups. Only the first `data_columns` get dictionaries.
     pub(crate) async fn load_shared(self, data_columns: usize) -> Result<Chunk> {
-        self.load(|column| (column < data_columns).then_some(SHARED_DICTIONARY)).await
+        self.load(move |column| (column < data_columns).then_some(SHARED_DICTIONARY)).await
     }
 
-    /// Writes what is in memory to `file`, in runs of about `run_bytes`, and returns the bytes written.
-    async fn spill(&mut self, file: &Arc<SpillFile>, run_bytes: usize, shared: &Dictionaries) -> Result<u64> {
-        let (mut rest, mut written) = (std::mem::take(self), 0);
-        while let Some(first) = rest.pop_piece() {
-            let is_resident = |piece: &Piece| piece.resident_bytes() > 0;
-            if !is_resident(&first) {
-                self.push_piece(first);
+    /// Packs the loose rows into `store`, in runs of about `run_bytes`.
+    pub(super) async fn spill(&mut self, store: &Arc<Store>, run_bytes: usize) -> Result<()> {
+        let mut rest = std::mem::take(self);
+        while rest.rows > 0 {
+            let (mut run, mut bytes) = (Vec::new(), 0);
+            while bytes < run_bytes.max(1)
+                && let Some(Piece { held: Held::Loose(_), .. }) = rest.pieces.front()
+                && let Some(Piece { held: Held::Loose(chunk), bytes: own, .. }) = rest.pop_piece()
+            {
+                run.push(chunk);
+                bytes += own;
+            }
+            if run.is_empty() {
+                rest.pop_piece().into_iter().for_each(|packed| self.push_piece(packed));
                 continue;
             }
-            let mut run = Self::default();
-            run.push_piece(first);
-            while run.resident_bytes < run_bytes && rest.pieces.front().is_some_and(is_resident) {
-                rest.pop_piece().into_iter().for_each(|piece| run.push_piece(piece));
-            }
-            // Slivers of batches cost more in overhead than in rows.
-            let joins = !shared.is_empty() || run.rows / run.pieces.len() < 512;
-            let mut columns = vec![Vec::new(); run.column_bytes.len()];
-            let chunk_rows = if joins { vec![run.rows] } else { run.pieces.iter().map(|piece| piece.rows).collect() };
-            for piece in run.pieces {
-                if let Place::Memory(chunk) = piece.place {
-                    columns.iter_mut().zip(chunk.columns).for_each(|(all, own)| all.push(own));
-                }
-            }
-            let (target, shared, values) = (file.clone(), shared.clone(), run.rows * columns.len());
-            let write = move |(place, pieces): (usize, Vec<Column>)| {
-                let pieces = match shared.get(place) {
-                    Some(dictionary) => vec![dictionary.join(pieces)?],
-                    None if joins => vec![Column::unify(pieces, None)?],
-                    None => pieces,
-                };
-                let bytes: usize = pieces.iter().map(Column::bytes).sum();
-                Ok((target.write(&pieces, shared.get(place).cloned())?, bytes))
-            };
-            let (columns, column_bytes): (Vec<_>, Vec<_>) =
-                in_parallel(columns.into_iter().enumerate(), values, write).await?.into_iter().unzip();
-            written += columns.iter().map(|column| column.bytes.end - column.bytes.start).sum::<u64>();
-            let place = Place::Disk { file: file.clone(), columns, chunk_rows };
-            self.push_piece(Piece { rows: run.rows, column_bytes, place });
+            let rows = (0..run.iter().map(|chunk| chunk.rows as u32).sum()).collect();
+            store.pack(run, vec![((), rows)]).await?.into_iter().for_each(|((), block)| self.push_block(block));
         }
-        Ok(written)
-    }
-}
-
-/// Spools that share one budget and one spill file.
-#[derive(Debug)]
-pub(crate) struct Spools<K> {
-    spools: BTreeMap<K, Spool>,
-    resident_bytes: usize,
-    file: Option<Arc<SpillFile>>,
-    budget: Arc<Budget>,
-    shared: Dictionaries,
-    temp_dir: Option<std::path::PathBuf>,
-    metrics: Arc<StageMetrics>,
-}
-
-impl<K: Ord + Send> Spools<K> {
-    pub(crate) fn new(budget: &Arc<Budget>, temp_dir: Option<std::path::PathBuf>, metrics: &Arc<StageMetrics>) -> Self {
-        Self {
-            spools: BTreeMap::new(),
-            resident_bytes: 0,
-            file: None,
-            budget: budget.clone(),
-            shared: Dictionaries::default(),
-            temp_dir,
-            metrics: metrics.clone(),
-        }
-    }
-
-    pub(crate) fn sharing(self, shared: &Dictionaries) -> Self {
-        Self { shared: shared.clone(), ..self }
-    }
-
-    pub(crate) fn push(&mut self, key: K, chunk: Chunk) {
-        let spool = self.spools.entry(key).or_default();
-        self.resident_bytes -= spool.resident_bytes;
-        spool.push(chunk);
-        self.resident_bytes += spool.resident_bytes;
-    }
-
-    pub(crate) fn remove(&mut self, key: &K) -> Spool {
-        let spool = self.spools.remove(key).unwrap_or_default();
-        self.resident_bytes -= spool.resident_bytes;
-        spool
-    }
-
-    pub(crate) fn put_back(&mut self, key: K, spool: Spool) {
-        self.resident_bytes += spool.resident_bytes;
-        self.spools.insert(key, spool);
-    }
-
-    pub(crate) fn has_spilled(&self) -> bool {
-        self.file.is_some()
-    }
-
-    /// Spills the largest spools if together they exceed the budget.
-    pub(crate) async fn make_room(&mut self) -> Result<()> {
-        let room = self.budget.room_for(self.resident_bytes);
-        if self.resident_bytes > room { self.spill_down_to(room / 4).await } else { Ok(()) }
-    }
-
-    async fn spill_down_to(&mut self, goal: usize) -> Result<()> {
-        let started = Instant::now();
-        let file = match &self.file {
-            Some(file) => file.clone(),
-            None => self.file.insert(Arc::new(SpillFile::create(self.temp_dir.as_deref())?)).clone(),
-        };
-        let run_bytes = (self.budget.room_for(0) / 12).min(64 << 20);
-        let mut largest_first: Vec<&mut Spool> = self.spools.values_mut().collect();
-        largest_first.sort_by_key(|spool| std::cmp::Reverse(spool.resident_bytes));
-        for spool in largest_first {
-            if self.resident_bytes > goal {
-                self.resident_bytes -= spool.resident_bytes;
-                self.metrics.bytes_spilled.add(spool.spill(&file, run_bytes, &self.shared).await?);
-            }
-        }
-        self.metrics.spill_time.add_time_since(started);
         Ok(())
     }
+}
 
-    /// The spools, and whether they are on disk. If one of them is to have the whole budget, all are.
-    pub(crate) async fn finish(mut self) -> Result<(BTreeMap<K, Spool>, bool)> {
-        if self.has_spilled() || self.spools.values().any(|spool| spool.excess(&self.budget) > 1.0) {
-            self.spill_down_to(0).await?;
-        }
-        Ok((self.spools, self.file.is_some()))
-    }
+/// What `work` makes of some pieces, each with the number of its first row. No core waits for the disk.
+async fn run<R>(
+    pieces: Vec<(usize, Piece)>,
+    with_data: bool,
+    work: Arc<impl Fn(Opened) -> Result<R>>,
+) -> Result<Vec<R>> {
+    let is_on_disk = pieces.iter().any(|own| matches!(&own.1.held, Held::Packed(block, _) if block.is_on_disk()));
+    let open = move || {
+        let open =
+            |(first_row, piece): (usize, Piece)| Ok(Opened { fetched: piece.fetch(with_data)?, piece, first_row });
+        pieces.into_iter().map(open).collect::<Result<Vec<_>>>()
+    };
+    let opened = if is_on_disk { tokio::task::spawn_blocking(open).await? } else { open() }?;
+    opened.into_iter().map(&*work).collect()
 }

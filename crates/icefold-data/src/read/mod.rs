@@ -6,6 +6,7 @@ mod conform;
 mod deleted_rows;
 mod file_plan;
 pub mod file_schema;
+mod page_sizes;
 mod plain;
 mod prune;
 mod row_group;
@@ -26,6 +27,7 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use iceberg::spec::{NameMapping, NestedFieldRef};
 use icefold_base::resources::spawn;
+use icefold_base::temp_space::TempSpace;
 use icefold_base::{Result, error};
 use icefold_storage::local_path;
 use icefold_table::footer::OpenFile;
@@ -57,6 +59,8 @@ pub struct Reader {
     predicate: Predicate,
     batch_rows: usize,
     batch_bytes: usize,
+    /// Where a remote row group of more than so many bytes waits to be decoded.
+    large_fetches: Option<(usize, TempSpace)>,
     /// Whether a column that the file lacks takes a constant, rather than being an error.
     fills_in: bool,
     /// Whether a file with another number of rows than its manifest says is an error.
@@ -79,6 +83,7 @@ impl Reader {
             predicate: Predicate::ALWAYS,
             batch_rows: 8192,
             batch_bytes: 2 << 20,
+            large_fetches: None,
             fills_in: true,
             checks_row_counts: true,
             located: None,
@@ -104,6 +109,11 @@ impl Reader {
     /// Limits each batch to `rows`, and to about `bytes`.
     pub fn with_batch_size(self, rows: usize, bytes: usize) -> Self {
         Self { batch_rows: rows.max(1), batch_bytes: bytes, ..self }
+    }
+
+    /// Keeps a remote row group in `temp` if it has more than `bytes`. It is for readers of all columns.
+    pub fn with_fetch_limit(self, bytes: usize, temp: &TempSpace) -> Self {
+        Self { large_fetches: Some((bytes, temp.clone())), ..self }
     }
 
     /// Counts into `metrics`.

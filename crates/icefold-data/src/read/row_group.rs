@@ -11,15 +11,20 @@ use icefold_storage::Ranges;
 use icefold_table::footer::OpenFile;
 use icefold_table::schema::{Strings, with_one_nan};
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
+use parquet::basic::Type;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::ChunkReader;
 
 use super::coded::CodedColumn;
 use super::conform::Recipe;
 use super::file_plan::FilePlan;
+use super::page_sizes::PageSizes;
 use super::prune::Selected;
 use super::{Positions, plain, sieve};
 use crate::page_header::check_headers;
+
+/// Batches are sized for the average row, and made smaller where they would be this many times too large.
+const UNEVEN: usize = 2;
 
 impl FilePlan {
     /// What the wanted columns of a row group take in the file.
@@ -38,7 +43,12 @@ pub(super) struct RowGroupReader {
     /// For the other columns, with the leaves that it reads.
     arrow: Option<ParquetRecordBatchReader>,
     arrow_leaves: Vec<Option<DataType>>,
+    /// What that has given, and no batch has taken yet.
+    decoded: Option<RecordBatch>,
     batch_rows: usize,
+    /// Of the coded columns.
+    page_sizes: PageSizes,
+    rows_read: usize,
     remaining: VecDeque<Range<u32>>,
 }
 
@@ -47,10 +57,13 @@ impl RowGroupReader {
         let (reader, group) = (&plan.reader, plan.file.metadata.row_group(selected.row_group));
         let rows = group.num_rows() as usize;
         let chunks = || group.columns().iter().zip(&plan.wanted).filter(|pair| pair.1.is_some()).map(|pair| pair.0);
-        let data = plan.file.source.fetch(&chunks().map(OpenFile::bytes_of).collect::<Vec<_>>()).await?;
-        for chunk in chunks() {
-            check_headers(chunk, |start| Ok(data.get_read(OpenFile::bytes_of(chunk).start + start)?))?;
-        }
+        let ranges = Vec::from_iter(chunks().map(OpenFile::bytes_of));
+        let data = match reader.large_fetches.as_ref().filter(|limit| plan.bytes_of(selected.row_group) > limit.0) {
+            Some((_, temp)) => plan.file.source.fetch_to_disk(&ranges, temp).await?,
+            None => plan.file.source.fetch(&ranges).await?,
+        };
+        let check = |chunk| check_headers(chunk, |start| Ok(data.get_read(OpenFile::bytes_of(chunk).start + start)?));
+        let pages = chunks().map(check).collect::<Result<Vec<_>>>()?;
         selected.rows = sieve::rows(plan, &data, &selected)?.or(selected.rows);
 
         let keeps_codes = reader.form.strings == Strings::Coded && selected.rows.is_none();
@@ -68,8 +81,14 @@ impl RowGroupReader {
             }
         }
 
-        let mut bytes = 4 * rows * plan.columns.len();
-        for (leaf, chunk) in group.columns().iter().enumerate().filter(|(leaf, _)| plan.wanted[*leaf].is_some()) {
+        let (mut bytes, mut page_sizes, mut of_arrow) =
+            (4 * rows * plan.columns.len(), PageSizes::default(), PageSizes::default());
+        let wanted = group.columns().iter().enumerate().filter(|(leaf, _)| plan.wanted[*leaf].is_some());
+        for ((leaf, chunk), pages) in wanted.zip(pages) {
+            // A query's batches only point into the pages.
+            if chunk.column_type() == Type::BYTE_ARRAY && reader.form.strings != Strings::Views {
+                if arrow_leaves[leaf].is_some() { &mut of_arrow } else { &mut page_sizes }.add(&pages, rows);
+            }
             bytes = bytes.saturating_add(match &arrow_leaves[leaf] {
                 Some(DataType::Utf8 | DataType::Binary) => expanded_bytes(&data, chunk, rows)?,
                 Some(_) => (chunk.uncompressed_size() as usize).max(8 * chunk.num_values() as usize),
@@ -78,6 +97,8 @@ impl RowGroupReader {
         }
         let fitting = (reader.batch_bytes as f64 / bytes.max(1) as f64 * rows as f64) as usize;
         let batch_rows = rows.div_ceil(rows.div_ceil(fitting.clamp(1, reader.batch_rows)).max(1));
+        // The parquet crate's batches are all of one size.
+        let batch_rows = of_arrow.always_fitting(rows, batch_rows, UNEVEN * reader.batch_bytes);
 
         let in_group = selected.rows.clone().unwrap_or_else(|| std::iter::once(0..rows).collect());
         let mut arrow = None;
@@ -90,7 +111,8 @@ impl RowGroupReader {
         }
         let in_file =
             |range: Range<usize>| selected.first_row + range.start as u32..selected.first_row + range.end as u32;
-        Ok(Self { coded, arrow, arrow_leaves, batch_rows, remaining: in_group.into_iter().map(in_file).collect() })
+        let remaining = in_group.into_iter().map(in_file).collect();
+        Ok(Self { coded, arrow, arrow_leaves, decoded: None, batch_rows, page_sizes, rows_read: 0, remaining })
     }
 
     pub(super) fn next(&mut self, plan: &FilePlan) -> Result<Option<(RecordBatch, Positions)>> {
@@ -98,9 +120,17 @@ impl RowGroupReader {
             return Ok(None);
         }
         let ended = || error!(Corrupt, "a row group has fewer rows than the footer says");
-        let read = self.arrow.as_mut().map(|arrow| arrow.next().ok_or_else(ended)).transpose()?.transpose()?;
-        let positions = self.take_positions(read.as_ref().map_or(self.batch_rows, RecordBatch::num_rows));
+        let decoded = match self.decoded.take().filter(|rest| rest.num_rows() > 0) {
+            Some(rest) => Some(rest),
+            None => self.arrow.as_mut().map(|arrow| arrow.next().ok_or_else(ended)).transpose()?.transpose()?,
+        };
+        let most = decoded.as_ref().map_or(self.batch_rows, RecordBatch::num_rows);
+        let wanted = self.page_sizes.fitting(self.rows_read..self.rows_read + most, UNEVEN * plan.reader.batch_bytes);
+        let read = decoded.as_ref().map(|batch| if wanted == most { batch.clone() } else { batch.slice(0, wanted) });
+        self.decoded = decoded.filter(|_| wanted < most).map(|batch| batch.slice(wanted, most - wanted));
+        let positions = self.take_positions(wanted);
         let rows = positions.iter().map(|range| range.len()).sum();
+        self.rows_read += rows;
         let read = match &read {
             Some(batch) if batch.num_rows() != rows => bail!(Corrupt, "a row group has more rows than the footer says"),
             Some(batch) => batch.columns(),

@@ -1,6 +1,7 @@
 //! Carries the cuts on inside a file, so that its row groups are boxes too.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use arrow::buffer::ScalarBuffer;
 use icefold_base::Result;
@@ -44,12 +45,16 @@ impl RowsInMemory {
     /// The fewest rows for a row group that take hardly more bytes each than `limit` rows do.
     async fn best_size(&self, rows: &[u32], bytes_per_row: f64, limit: usize) -> Result<usize> {
         let (format, most) = (&self.owner.writer.format, rows.len().min(limit));
-        let Some(mut size) = format.small_row_group(bytes_per_row).filter(|size| 3 * size <= 2 * most) else {
+        let Some(size) = format.small_row_group(bytes_per_row).filter(|size| 3 * size <= 2 * most) else {
             return Ok(limit);
         };
-        if let Some(known) = self.owner.row_group_rows.get() {
-            return Ok(*known);
-        }
+        let measure = || self.measure_sizes(rows, bytes_per_row, size..most);
+        Ok(self.owner.row_group_rows.get_or_try_init(measure).await?.to_owned().min(limit))
+    }
+
+    /// The first of `sizes` that is good enough, if one is well below their end.
+    async fn measure_sizes(&self, rows: &[u32], bytes_per_row: f64, sizes: Range<usize>) -> Result<usize> {
+        let (format, Range { start: mut size, end: most }) = (&self.owner.writer.format, sizes);
         let may_grow = |column: &Column| match column {
             Column::Flat(flat) => {
                 flat.codes.is_some() && flat.values.bytes() as f64 > SMALL_DICTIONARY * size as f64 * bytes_per_row
@@ -66,7 +71,7 @@ impl RowsInMemory {
         while 3 * size <= 2 * most && bytes_each(&self.middle_box(&large, size)).await? > allowed {
             size += size.div_ceil(2);
         }
-        Ok(*self.owner.row_group_rows.get_or_init(|| if 3 * size <= 2 * most { size } else { limit }))
+        Ok(if 3 * size <= 2 * most { size } else { usize::MAX })
     }
 
     /// A box of about `wanted` of the rows.

@@ -1,218 +1,272 @@
-//! Divides rows into buckets, and has each bucket cut into files.
+//! Takes rows in, and keeps them packed by partition and cell until all have come.
+//!
+//! A cell is a part of a bucket, smaller than what is later loaded at once. So any box of rows can be had from the few
+//! cells that it overlaps, and no row needs to be spilled again.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
-use icefold_base::resources::run_all;
-use icefold_base::{Result, error};
-use icefold_curve::buckets::{Buckets, KeyModel, Tree};
+use icefold_base::Result;
+use icefold_base::resources::in_parallel;
+use icefold_curve::buckets::{Cells, Tree};
 use icefold_table::layout::Layout;
 use icefold_table::manifest::DataFile;
-use icefold_table::partition::Partition;
-use tokio::sync::Mutex;
+use icefold_table::partition::{Partition, RowsByPartition};
+use parking_lot::Mutex;
 
-use super::Writer;
-use super::partition_writer::{PartitionWriter, arrays, located_ids};
-use super::sample::{Sample, take};
-use crate::columnar::{Chunk, Dictionaries, SharedDictionary, Spool, Spools};
+use super::bucketed::Bucketed;
+use super::partition_writer::{PIECE_BYTES, located_ids};
+use super::{Pass, Writer};
+use crate::columnar::{COLUMN_OVERHEAD, Chunk, MAX_LOADED_BYTES, Physical, Spool, Store};
 
-/// Buckets that turn out to hold fewer files than this are joined again, or their files would be off size.
-const MIN_MEASURED_FILES: f64 = 3.0;
-/// Enough rows to judge that by.
-const PROBE_ROWS: usize = 50_000;
+/// Rows are packed in runs of at least this size, which keeps a column in the cache.
+const MIN_RUN_BYTES: usize = 32 << 20;
+/// Smaller blocks than this would cost more in overhead than in rows: in all, and for each column.
+const MIN_BLOCK_BYTES: (usize, usize) = (64 << 10, 2 << 10);
+/// A run is made this many times larger, as far as there is memory.
+const GOOD_BLOCK: usize = 8;
+/// How many cells make a piece.
+const CELLS_PER_PIECE: usize = 3;
 
 /// What follows the table's columns in the batches that a [`Clusterer`] is given.
 #[derive(Debug, Clone)]
 pub enum Keying {
-    /// Each key's range id by this model, and then the position on the curve or the sort key.
-    Located(Arc<KeyModel>),
+    /// Each key's range id by the model of this pass, and then the position on the curve or the sort key.
+    Located(Arc<Pass>),
     /// The keys of this layout's curve, or one sort key. They are sampled once all rows have been seen.
     Raw(Layout),
 }
 
-/// Rows by partition and bucket.
-type Pieces = Vec<((Partition, usize), Chunk)>;
+/// Batches as they came.
+#[derive(Default)]
+pub(super) struct Run {
+    pub(super) chunks: Vec<(Chunk, RowsByPartition)>,
+    pub(super) bytes: usize,
+}
+
+/// The rows of a partition and a leaf, counted through all chunks of a run.
+pub(super) type Parts = Vec<((Partition, usize), Vec<u32>)>;
+
+#[derive(Default)]
+struct Packed {
+    /// Chosen by the size of the first run's rows.
+    cells: Option<Arc<Cells>>,
+    spools: BTreeMap<(Partition, usize), Spool>,
+}
 
 /// Writes rows to files that are boxes in the space of some keys.
 pub struct Clusterer {
     pub(super) writer: Arc<Writer>,
     keying: Keying,
-    shared: Dictionaries,
-    spools: Mutex<Spools<(Partition, usize)>>,
+    pub(super) physical: Vec<Option<Physical>>,
+    store: Arc<Store>,
+    run: Mutex<Run>,
+    run_bytes: AtomicUsize,
+    /// Locked while a run is packed. The next one fills meanwhile.
+    packed: tokio::sync::Mutex<Packed>,
+}
+
+impl Keying {
+    /// How the table's columns and then the keys are held.
+    pub(super) fn physical(&self, writer: &Writer) -> Vec<Option<Physical>> {
+        let keys = match self {
+            Self::Located(pass) => {
+                let position = pass.model.curve.map(|_| Physical::Int64);
+                [vec![Some(Physical::Int32); pass.model.ranges.len()], vec![position]].concat()
+            }
+            Self::Raw(layout) => vec![None; layout.curve().map_or(1, |_| layout.columns().len())],
+        };
+        [writer.physical(), keys].concat()
+    }
+}
+
+/// A batch and its keys as a chunk, and its rows by partition.
+pub(super) fn take_in(
+    writer: &Writer,
+    physical: &[Option<Physical>],
+    columns: &[ArrayRef],
+) -> Result<(Chunk, RowsByPartition)> {
+    let (own, keys) = columns.split_at(writer.format.columns.len().min(columns.len()));
+    // A view would keep its whole batch alive.
+    let keys = keys.iter().map(|key| match key.data_type() {
+        DataType::Utf8View | DataType::BinaryView => arrow::compute::cast(key, &DataType::Binary),
+        _ => Ok(key.clone()),
+    });
+    writer.take_in(&[own, &keys.collect::<Result<Vec<_>, _>>()?].concat(), physical)
+}
+
+impl Run {
+    pub(super) fn push(&mut self, chunk: Chunk, parts: RowsByPartition) {
+        self.bytes += chunk.bytes() + 4 * chunk.rows + COLUMN_OVERHEAD * parts.len();
+        self.chunks.push((chunk, parts));
+    }
+
+    fn rows(&self) -> usize {
+        self.chunks.iter().map(|own| own.0.rows).sum()
+    }
+
+    /// Each chunk, with its rows by partition and by leaf of `tree`.
+    async fn route(self, tree: Arc<Tree>, data_columns: usize) -> Result<Vec<(Chunk, Parts)>> {
+        // Very small chunks are not worth a task each.
+        let values = self.rows() / self.chunks.len().max(1) * 4;
+        let route = move |(chunk, partitions): (Chunk, RowsByPartition)| {
+            let ids =
+                if matches!(*tree, Tree::Leaf(_)) { Vec::new() } else { located_ids(&chunk.columns[data_columns..])? };
+            let mut parts = Vec::new();
+            for (partition, rows) in partitions {
+                let mut leaves = Vec::new();
+                tree.route(&ids, 0, rows, &mut leaves);
+                parts.extend(leaves.into_iter().map(|(leaf, rows)| ((partition.clone(), leaf), rows)));
+            }
+            Ok((chunk, parts))
+        };
+        in_parallel(self.chunks, values, route).await
+    }
+
+    /// The chunks, and their rows by partition and by leaf of `tree`.
+    pub(super) async fn divide(self, tree: Arc<Tree>, data_columns: usize) -> Result<(Vec<Chunk>, Parts)> {
+        Ok(joined(self.route(tree, data_columns).await?))
+    }
+}
+
+fn joined(routed: Vec<(Chunk, Parts)>) -> (Vec<Chunk>, Parts) {
+    let (mut chunks, mut all, mut before) = (Vec::new(), BTreeMap::<_, Vec<u32>>::new(), 0);
+    for (chunk, parts) in routed {
+        parts
+            .into_iter()
+            .for_each(|(key, rows)| all.entry(key).or_default().extend(rows.iter().map(|row| before + row)));
+        before += chunk.rows as u32;
+        chunks.push(chunk);
+    }
+    (chunks, all.into_iter().collect())
 }
 
 impl Clusterer {
     /// Makes one.
     pub fn new(writer: Arc<Writer>, keying: Keying) -> Self {
-        let shared = writer.format.columns.iter().map(|_| Arc::new(SharedDictionary::new(&writer.budget))).collect();
-        Self { spools: Mutex::new(writer.spools(&writer.metrics.repartition).sharing(&shared)), writer, keying, shared }
+        let (physical, pass) =
+            (keying.physical(&writer), if let Keying::Located(pass) = &keying { Some(pass) } else { None });
+        let (rows, memory) = (pass.map_or(0, |pass| pass.rows), (&writer.budget, &writer.resources));
+        let store =
+            Store::new(physical.clone(), writer.format.columns.len(), rows, memory, &writer.metrics.repartition);
+        let (store, (run, packed)) = (Arc::new(store), Default::default());
+        pass.inspect(|pass| pass.keeps_rows_in(&store));
+        // Rows that can be loaded at once are never packed.
+        Self { writer, keying, physical, store, run, run_bytes: PIECE_BYTES.into(), packed }
     }
 
     /// Takes a batch's columns. Several tasks may do so at once.
     pub async fn push(&self, columns: &[ArrayRef]) -> Result<()> {
-        self.hold(self.divide(columns)?).await
-    }
-
-    pub(super) fn divide(&self, columns: &[ArrayRef]) -> Result<Pieces> {
         let started = Instant::now();
-        let (own, keys) = columns.split_at(self.writer.format.columns.len().min(columns.len()));
-        // A view would keep its whole batch alive.
-        let keys = keys.iter().map(|key| match key.data_type() {
-            DataType::Utf8View | DataType::BinaryView => arrow::compute::cast(key, &DataType::Binary),
-            _ => Ok(key.clone()),
-        });
-        let keys = keys.collect::<Result<Vec<_>, _>>()?;
-        let (chunk, parts) = self.writer.take_in(&[own, &keys].concat())?;
-        let mut pieces = Vec::new();
-        for (partition, rows) in parts {
-            let mut buckets = Vec::new();
-            match &self.keying {
-                Keying::Located(model) => model.buckets.route(&located_ids(&keys, model)?, 0, rows, &mut buckets),
-                Keying::Raw(_) => buckets.push((0, rows)),
-            }
-            for (bucket, rows) in buckets {
-                pieces.push(((partition.clone(), bucket), chunk.select(&rows)?));
-            }
+        let (mut chunk, mut parts) = take_in(&self.writer, &self.physical, columns)?;
+        if let (Keying::Located(pass), [(_, rows)]) = (&self.keying, &mut parts[..])
+            && let Some(kept) = pass.kept_rows(&chunk.columns[self.writer.format.columns.len()..], rows)?
+        {
+            chunk = chunk.select(&kept)?;
+            rows.truncate(kept.len());
         }
         self.writer.metrics.repartition.rows.add(chunk.rows as u64);
         self.writer.metrics.repartition.time.add_time_since(started);
-        Ok(pieces)
+        self.hold(chunk, parts).await
     }
 
-    pub(super) async fn hold(&self, pieces: Pieces) -> Result<()> {
-        let mut spools = self.spools.lock().await;
-        pieces.into_iter().for_each(|(key, piece)| spools.push(key, piece));
-        spools.make_room().await
+    /// One run fills while another is packed, which takes it twice.
+    fn is_full(&self, run: &Run) -> bool {
+        run.bytes >= self.run_bytes.load(Ordering::Relaxed).min(self.store.working_room(3 * run.bytes + 3) / 3)
+    }
+
+    pub(super) async fn hold(&self, chunk: Chunk, parts: RowsByPartition) -> Result<()> {
+        if chunk.rows > 0 {
+            self.run.lock().push(chunk, parts);
+        }
+        if !self.is_full(&self.run.lock()) {
+            return Ok(());
+        }
+        let mut packed = self.packed.lock().await;
+        // Another task may have taken it meanwhile.
+        let run = Some(self.run.lock()).filter(|run| self.is_full(run)).map(|mut run| std::mem::take(&mut *run));
+        self.pack(run.unwrap_or_default(), &mut packed).await
+    }
+
+    fn min_block_bytes(&self) -> usize {
+        MIN_BLOCK_BYTES.0.max(MIN_BLOCK_BYTES.1 * self.physical.len())
+    }
+
+    /// As many as make a few for each piece, if a run can give each a block.
+    fn cells(&self, first: &Run) -> Cells {
+        let Keying::Located(pass) = &self.keying else { return Cells { tree: Tree::Leaf(0), buckets: vec![0] } };
+        let bytes = pass.rows as f64 * first.bytes as f64 / first.rows() as f64;
+        let piece_bytes = PIECE_BYTES.min(self.store.working_room(2 * PIECE_BYTES) / 2);
+        let wanted = (bytes / piece_bytes as f64) as usize * CELLS_PER_PIECE;
+        let partitions = first.chunks.iter().map(|own| own.1.len()).max().unwrap_or(1);
+        let each = 3 * self.min_block_bytes() * partitions;
+        pass.cells(wanted.min(self.store.working_room(wanted.saturating_mul(each)).min(3 * MAX_LOADED_BYTES) / each))
+    }
+
+    async fn pack(&self, run: Run, packed: &mut Packed) -> Result<()> {
+        if run.chunks.is_empty() {
+            return Ok(());
+        }
+        let started = Instant::now();
+        let tree = Arc::new(packed.cells.get_or_insert_with(|| Arc::new(self.cells(&run))).tree.clone());
+        let (chunks, parts) = run.divide(tree, self.writer.format.columns.len()).await?;
+        let good_run = (parts.len() * GOOD_BLOCK * self.min_block_bytes()).clamp(MIN_RUN_BYTES, MAX_LOADED_BYTES);
+        self.run_bytes.store(good_run, Ordering::Relaxed);
+        self.store_all(chunks, parts, packed).await?;
+        self.writer.metrics.repartition.time.add_time_since(started);
+        Ok(())
+    }
+
+    async fn store_all(&self, chunks: Vec<Chunk>, parts: Parts, packed: &mut Packed) -> Result<()> {
+        let blocks = self.store.pack(chunks, parts).await;
+        if let Keying::Located(pass) = &self.keying {
+            pass.check_room(&self.store, &self.writer.resources.temp)?;
+        }
+        blocks?.into_iter().for_each(|(key, block)| packed.spools.entry(key).or_default().push_block(block));
+        Ok(())
+    }
+
+    /// Divides the only run among the buckets, and packs it only if that would leave it in slivers.
+    async fn keep_loose(&self, run: Run, packed: &mut Packed) -> Result<()> {
+        let tree = if let Keying::Located(pass) = &self.keying { pass.model.buckets.clone() } else { Tree::Leaf(0) };
+        let (bytes, routed) = (run.bytes, run.route(Arc::new(tree), self.writer.format.columns.len()).await?);
+        let slivers = routed.iter().map(|own| own.1.len().saturating_sub(1)).sum::<usize>();
+        if slivers * self.physical.len() * COLUMN_OVERHEAD > (bytes / 8).max(1 << 20) {
+            let (chunks, parts) = joined(routed);
+            return self.store_all(chunks, parts, packed).await;
+        }
+        let select = |(chunk, parts): (Chunk, Parts)| {
+            parts.into_iter().map(|(key, rows)| Ok((key, chunk.select(&rows)?))).collect::<Result<Vec<_>>>()
+        };
+        for (key, chunk) in in_parallel(routed, slivers * 1024, select).await?.into_iter().flatten() {
+            packed.spools.entry(key).or_default().push(chunk);
+        }
+        Ok(())
     }
 
     /// Ends the taking of rows.
     pub async fn seal(&self) -> Result<Bucketed> {
-        let none = self.writer.spools(&self.writer.metrics.repartition);
-        let (spools, on_disk) = std::mem::replace(&mut *self.spools.lock().await, none).finish().await?;
+        let mut packed = std::mem::take(&mut *self.packed.lock().await);
+        let run = std::mem::take(&mut *self.run.lock());
+        if packed.cells.is_some() {
+            self.pack(run, &mut packed).await
+        } else {
+            self.keep_loose(run, &mut packed).await
+        }?;
         let mut partitions: BTreeMap<Partition, BTreeMap<usize, Spool>> = BTreeMap::new();
-        for ((partition, bucket), spool) in spools.into_iter().filter(|(_, spool)| spool.rows() > 0) {
-            partitions.entry(partition).or_default().insert(bucket, spool);
+        for ((partition, cell), spool) in packed.spools {
+            let bucket = packed.cells.as_ref().map_or(cell, |cells| cells.buckets[cell]);
+            partitions.entry(partition).or_default().entry(bucket).or_default().append(spool);
         }
-        // Rows that never left memory have room for all their work at once.
-        let at_once = if on_disk { 1 } else { self.writer.resources.threads };
-        let (writer, keying, shared) = (self.writer.clone(), self.keying.clone(), self.shared.clone());
-        Ok(Bucketed { writer, keying, shared, partitions, at_once })
+        Ok(Bucketed { writer: self.writer.clone(), keying: self.keying.clone(), store: self.store.clone(), partitions })
     }
 
     /// Sorts the rows, and writes the files.
     pub async fn finish(&self) -> Result<Vec<DataFile>> {
         self.seal().await?.sort().await?.write().await
-    }
-}
-
-/// All rows, in memory or on disk, by partition and bucket.
-pub struct Bucketed {
-    writer: Arc<Writer>,
-    keying: Keying,
-    shared: Dictionaries,
-    partitions: BTreeMap<Partition, BTreeMap<usize, Spool>>,
-    at_once: usize,
-}
-
-impl Bucketed {
-    /// The rows of each bucket.
-    pub fn rows(&self) -> Vec<u64> {
-        self.partitions.values().flat_map(BTreeMap::values).map(|spool| spool.rows() as u64).collect()
-    }
-
-    /// Settles the keys' ranges and the buckets of each partition.
-    pub async fn sort(self) -> Result<Sorted> {
-        let Self { writer, keying, shared, partitions, at_once } = self;
-        let settle = |(partition, buckets)| settle(writer.clone(), keying.clone(), shared.clone(), partition, buckets);
-        let buckets = run_all(partitions.into_iter().map(settle).collect(), at_once).await?;
-        Ok(Sorted { partitions: buckets.into_iter().flatten().collect(), at_once })
-    }
-}
-
-/// Buckets that give their rows in order, a file at a time.
-///
-/// How many rows fill a file is known only from encoding some, so each is cut and ordered as the writer asks for it.
-pub struct Sorted {
-    partitions: Vec<(Arc<PartitionWriter>, Vec<Spool>)>,
-    at_once: usize,
-}
-
-impl Sorted {
-    /// The rows of each bucket.
-    pub fn rows(&self) -> Vec<u64> {
-        self.partitions.iter().flat_map(|partition| &partition.1).map(|spool| spool.rows() as u64).collect()
-    }
-
-    /// Writes the files.
-    pub async fn write(self) -> Result<Vec<DataFile>> {
-        let write = |(own, buckets): (Arc<PartitionWriter>, Vec<Spool>)| async move {
-            let mut files = Vec::new();
-            for spool in buckets {
-                files.extend(own.write(spool, 0).await?);
-            }
-            Ok(files)
-        };
-        Ok(run_all(self.partitions.into_iter().map(write).collect(), self.at_once).await?.concat())
-    }
-}
-
-async fn settle(
-    writer: Arc<Writer>,
-    keying: Keying,
-    shared: Dictionaries,
-    partition: Partition,
-    mut buckets: BTreeMap<usize, Spool>,
-) -> Result<Option<(Arc<PartitionWriter>, Vec<Spool>)>> {
-    let Some(largest) = buckets.values().max_by_key(|spool| spool.rows()) else { return Ok(None) };
-    let guess = writer.bytes_per_row.unwrap_or(largest.bytes() as f64 / largest.rows() as f64 / 3.0);
-    let model = match &keying {
-        Keying::Located(model) => model.clone(),
-        Keying::Raw(layout) => {
-            let files = largest.rows() as f64 * guess / writer.capacity();
-            let mut sample = Sample::new(largest.rows() as u64, files);
-            let keys = writer.format.columns.len()..largest.width();
-            largest
-                .visit(keys, |first_row, chunk| {
-                    let (lots, rows) = Sample::draw(sample.threshold(), first_row as u64, chunk.rows);
-                    sample.add(lots, take(&arrays(&chunk.columns)?, &rows)?)
-                })
-                .await?;
-            let model = sample.model(layout, files, Buckets::One)?;
-            Arc::new(model.ok_or_else(|| error!(Internal, "rows were held, and none was sampled"))?)
-        }
-    };
-    let is_located = matches!(keying, Keying::Located(_));
-    let (bytes_per_row, row_group_rows) = (guess.into(), OnceLock::new());
-    let own = Arc::new(PartitionWriter { writer, partition, model, is_located, shared, bytes_per_row, row_group_rows });
-
-    let mut bytes_per_row = guess;
-    if buckets.len() > 1 {
-        // The buckets were chosen by the size of the input, which may have been far less well compressed.
-        bytes_per_row = own.probe(largest, &own.sample(largest, 1 << 14).await?, PROBE_ROWS).await?;
-        if !(0.6..1.6).contains(&(bytes_per_row / guess)) {
-            *own.bytes_per_row.lock() = bytes_per_row;
-        }
-    }
-    let min_rows = MIN_MEASURED_FILES * own.writer.capacity() / bytes_per_row;
-    let mut joined = Vec::new();
-    join_small(&own.model.buckets, &mut buckets, min_rows as usize, &mut joined);
-    Ok(Some((own, joined)))
-}
-
-/// Moves the buckets to `out`, undoing each cut that has a slab of fewer than `min_rows`.
-fn join_small(tree: &Tree, buckets: &mut BTreeMap<usize, Spool>, min_rows: usize, out: &mut Vec<Spool>) {
-    let rows = |tree: &Tree| tree.leaves().iter().filter_map(|leaf| buckets.get(leaf)).map(Spool::rows).sum::<usize>();
-    match tree {
-        Tree::Node(_, slabs) if slabs.iter().all(|slab| rows(slab) >= min_rows) => {
-            slabs.iter().for_each(|slab| join_small(slab, buckets, min_rows, out));
-        }
-        _ => {
-            let mut joined = Spool::default();
-            tree.leaves().iter().filter_map(|leaf| buckets.remove(leaf)).for_each(|spool| joined.append(spool));
-            out.extend((joined.rows() > 0).then_some(joined));
-        }
     }
 }

@@ -18,7 +18,7 @@ use super::encoded_chunk::EncodedChunk;
 use super::format::{BloomFilter, FileFormat, Leaf};
 use super::pages::Pages;
 use super::rle;
-use crate::columnar::{Flat, Limits, Physical, Values, intern};
+use crate::columnar::{Flat, Limits, Physical, Values, intern, keep_used};
 
 /// The values of the rows that are not null.
 struct Present {
@@ -49,43 +49,19 @@ impl Present {
         Ok(Self { values, codes: Some(codes), is_ordered: true })
     }
 
+    fn bytes_in(&self, start: usize, end: usize) -> usize {
+        match &self.codes {
+            Some(codes) => self.values.bytes_of(codes[start..end].iter().map(|&code| code as usize)),
+            None => self.values.slice(start, end - start).bytes(),
+        }
+    }
+
     fn values_in(&self, start: usize, end: usize) -> Result<Values> {
         match &self.codes {
             Some(codes) => self.values.gather(codes[start..end].iter().map(|&code| code as usize)),
             None => Ok(self.values.slice(start, end - start)),
         }
     }
-}
-
-/// The values that `codes` use, in the same order, with `codes` renumbered to match.
-fn keep_used(values: &Values, codes: &mut [u32]) -> Result<Values> {
-    if values.len() <= 8 * codes.len() {
-        let mut places = vec![0u32; values.len()];
-        codes.iter().for_each(|&code| places[code as usize] = 1);
-        let used: Vec<usize> = (0..places.len()).filter(|&code| places[code] == 1).collect();
-        if used.len() == values.len() {
-            return Ok(values.clone());
-        }
-        used.iter().zip(0..).for_each(|(&code, place)| places[code] = place);
-        codes.iter_mut().for_each(|code| *code = places[*code as usize]);
-        return values.gather(used.iter().copied());
-    }
-    // For a dictionary much larger than the row group, a bit for each entry keeps the work near the number of rows.
-    let mut words = vec![0u64; values.len().div_ceil(64)];
-    codes.iter().for_each(|&code| words[code as usize / 64] |= 1 << (code % 64));
-    let (mut used, mut used_before) = (Vec::new(), Vec::with_capacity(words.len()));
-    for (at, mut word) in words.iter().copied().enumerate() {
-        used_before.push(used.len() as u32);
-        while word != 0 {
-            used.push(64 * at + word.trailing_zeros() as usize);
-            word &= word - 1;
-        }
-    }
-    for code in codes {
-        let word = *code as usize / 64;
-        *code = used_before[word] + (words[word] & ((1 << (*code % 64)) - 1)).count_ones();
-    }
-    values.gather(used.iter().copied())
 }
 
 /// Encodes `rows` of `column`, in that order.
@@ -118,15 +94,21 @@ pub(super) fn encode(format: &FileFormat, leaf: &Leaf, column: &Flat, rows: &[u3
         pages.write_dictionary(&body, entries)?;
     }
     let bytes_per_row = if dictionary_codes.is_some() { f64::from(width) / 8.0 } else { value_bytes };
-    let fitting_rows = (properties.column_data_page_size_limit(path) as f64 / bytes_per_row.max(0.1)) as usize;
+    let page_bytes = properties.column_data_page_size_limit(path);
+    let fitting_rows = (page_bytes as f64 / bytes_per_row.max(0.1)) as usize;
     let page_rows = fitting_rows.clamp(1, properties.data_page_row_count_limit());
 
-    let (mut measured, mut page_bounds, mut start) = (Measured::NOTHING, Vec::new(), 0);
-    for first_row in (0..rows.len()).step_by(page_rows) {
-        let count = page_rows.min(rows.len() - first_row);
-        let page_nulls = nulls.as_ref().map(|nulls| nulls.slice(first_row, count));
-        let null_count = page_nulls.as_ref().map_or(0, |nulls| nulls.null_count());
-        let end = start + count - null_count;
+    let (mut measured, mut page_bounds, mut first_row, mut start) = (Measured::NOTHING, Vec::new(), 0, 0);
+    while first_row < rows.len() {
+        let nulls_in = |count: usize| nulls.as_ref().map(|nulls| nulls.slice(first_row, count));
+        let end_of = |count: usize| start + count - nulls_in(count).map_or(0, |nulls| nulls.null_count());
+        let mut count = page_rows.min(rows.len() - first_row);
+        // A reader holds a page whole, so a few huge values must not all land in one.
+        while dictionary_codes.is_none() && count > 1 && present.bytes_in(start, end_of(count)) > 2 * page_bytes {
+            count = count.div_ceil(2);
+        }
+        let (page_nulls, end) = (nulls_in(count), end_of(count));
+        let null_count = start + count - end;
 
         let mut levels = Vec::new();
         match page_nulls {
@@ -166,7 +148,7 @@ pub(super) fn encode(format: &FileFormat, leaf: &Leaf, column: &Flat, rows: &[u3
             nans: Some(nans as i64),
             bounds,
         });
-        start = end;
+        (first_row, start) = (first_row + count, end);
     }
 
     let (bytes, mut close) = pages.finish(rows.len())?;

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use arrow::array::{Array, AsArray};
@@ -88,15 +89,19 @@ impl RowsInMemory {
             files.iter().fold((0, 0), |(bytes, rows), file| (bytes + file.size, rows + file.record_count));
         let pages = bytes as f64 - (files.len() * self.owner.writer.format.overhead) as f64;
         *self.owner.bytes_per_row.lock() = if pages > bytes as f64 / 2.0 { pages / rows as f64 } else { bytes_per_row };
+        self.owner.is_measured.store(true, Ordering::Relaxed);
         Ok(files)
     }
 
-    /// Adds all rows to `file`.
-    pub(super) async fn append_to(&self, file: &mut OutputFile) -> Result<()> {
+    /// Encodes all rows, as a part of one file.
+    pub(super) async fn encode_all(&self) -> Result<Vec<RowGroup>> {
         self.owner.writer.metrics.sort.rows.add(self.rows as u64);
-        let mut bytes_per_row = *self.owner.bytes_per_row.lock();
-        let row_groups = self.row_groups(&Vec::from_iter(0..self.rows as u32), bytes_per_row).await?;
-        self.append(file, row_groups, &mut bytes_per_row).await
+        let (mut bytes_per_row, mut encoded) = (*self.owner.bytes_per_row.lock(), Vec::new());
+        let mut row_groups = self.row_groups(&Vec::from_iter(0..self.rows as u32), bytes_per_row).await?;
+        while let Some(row_group) = self.encode_next(&mut row_groups, &mut bytes_per_row).await? {
+            encoded.push(row_group);
+        }
+        Ok(encoded)
     }
 
     /// Encodes all rows as one row group, to learn their size.
@@ -158,7 +163,9 @@ impl RowsInMemory {
             }
             let mut file = OutputFile::create(writer, &self.owner.partition)?;
             file.append(first).await?;
-            self.append(&mut file, row_groups, bytes_per_row).await?;
+            while let Some(row_group) = self.encode_next(&mut row_groups, bytes_per_row).await? {
+                file.append(row_group).await?;
+            }
             return file.finish().await.map(Some);
         }
         Ok(None)
@@ -213,18 +220,6 @@ impl RowsInMemory {
             }
             writer.metrics.rows_measured.add(count as u64);
         }
-    }
-
-    async fn append(
-        &self,
-        file: &mut OutputFile,
-        mut row_groups: VecDeque<ScalarBuffer<u32>>,
-        bytes_per_row: &mut f64,
-    ) -> Result<()> {
-        while let Some(row_group) = self.encode_next(&mut row_groups, bytes_per_row).await? {
-            file.append(row_group).await?;
-        }
-        Ok(())
     }
 }
 

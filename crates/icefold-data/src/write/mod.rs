@@ -5,6 +5,7 @@
 
 mod bounds;
 mod boxes;
+mod bucketed;
 mod checksums;
 mod cluster;
 mod copy;
@@ -19,19 +20,21 @@ mod location;
 mod pack;
 mod pages;
 mod partition_writer;
+mod passes;
+mod pieces;
 mod position_deletes;
 mod rle;
 mod row_group;
 mod sample;
 mod shuffle;
-mod spilled;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use arrow::array::ArrayRef;
 pub use bounds::{Bounds, Measured};
-pub use cluster::{Bucketed, Clusterer, Keying, Sorted};
+pub use bucketed::{Bucketed, Sorted};
+pub use cluster::{Clusterer, Keying};
 pub use copy::Copyable;
 pub use estimate::size_ratio;
 pub use format::FileFormat;
@@ -42,11 +45,13 @@ use icefold_curve::Sizing;
 use icefold_storage::NewFiles;
 use icefold_table::partition::{Partition, Partitioner, RowsByPartition};
 pub use pack::Packer;
+pub use passes::{Pass, Passes};
 pub use position_deletes::{DeleteWriter, FileRows};
 pub use sample::Sample;
+pub use shuffle::Scatter;
 
-use crate::columnar::{Chunk, Column, Spools};
-use crate::metrics::{StageMetrics, WriteMetrics};
+use crate::columnar::{Chunk, Column, Physical};
+use crate::metrics::WriteMetrics;
 
 /// Everything about the files that one piece of work writes, apart from their rows.
 #[derive(Debug)]
@@ -95,19 +100,18 @@ impl Writer {
         self.format.large_row_group(bytes_per_row)
     }
 
-    /// Spools whose spills count as those of `stage`.
-    fn spools<K: Ord + Send>(&self, stage: &Arc<StageMetrics>) -> Spools<K> {
-        Spools::new(&self.budget, self.resources.temp_dir.clone(), stage)
+    /// How each of the table's columns is held.
+    fn physical(&self) -> Vec<Option<Physical>> {
+        self.format.columns.iter().map(|column| column.physical).collect()
     }
 
-    /// A batch as a chunk, and its rows by partition. Any columns after the table's own stay as they are.
-    fn take_in(&self, columns: &[ArrayRef]) -> Result<(Chunk, RowsByPartition)> {
+    /// A batch as a chunk whose columns are held as `physical` says, and its rows by partition.
+    fn take_in(&self, columns: &[ArrayRef], physical: &[Option<Physical>]) -> Result<(Chunk, RowsByPartition)> {
         let rows = columns.first().map_or(0, |column| column.len());
-        if columns.len() < self.format.columns.len() || u32::try_from(rows).is_err() {
+        if columns.len() != physical.len() || u32::try_from(rows).is_err() {
             bail!(Internal, "a batch of {} columns and {rows} rows does not fit the table", columns.len());
         }
-        let physical = |place: usize| self.format.columns.get(place).and_then(|column| column.physical);
-        let converted = columns.iter().enumerate().map(|(place, column)| Column::new(column, physical(place)));
+        let converted = columns.iter().zip(physical).map(|(column, physical)| Column::new(column, *physical));
         let parts = match &self.placement {
             Placement::Fixed(partition) => vec![(partition.clone(), (0..rows as u32).collect())],
             Placement::ByRow(partitioner) => partitioner.split(columns, rows)?,

@@ -13,7 +13,7 @@ use icefold_table::partition::Partition;
 use super::file::OutputFile;
 use super::row_group::RowGroup;
 use super::{Copyable, Placement, Writer};
-use crate::columnar::{Chunk, Spool, Spools};
+use crate::columnar::{Chunk, Spool, Spools, Store};
 
 /// Writes rows to files of even size, without reordering them.
 pub struct Packer {
@@ -39,7 +39,8 @@ impl Packer {
     /// If the rows are all in one partition and their number is known, they are written without ever being spilled.
     pub fn new(writer: Arc<Writer>, rows: Option<u64>) -> Self {
         let rows_to_come = rows.filter(|_| matches!(writer.placement, Placement::Fixed(_)));
-        Self { waiting: writer.spools(&writer.metrics.encode), writer, outputs: BTreeMap::new(), rows_to_come }
+        let store = Store::on_disk(writer.physical(), (&writer.budget, &writer.resources), &writer.metrics.encode);
+        Self { waiting: Spools::new(&writer.budget, store), writer, outputs: BTreeMap::new(), rows_to_come }
     }
 
     fn output(&mut self, partition: &Partition) -> &mut Output {
@@ -82,7 +83,7 @@ impl Packer {
 
     /// Takes a batch's columns.
     pub async fn push(&mut self, columns: &[ArrayRef]) -> Result<()> {
-        let (chunk, parts) = self.writer.take_in(columns)?;
+        let (chunk, parts) = self.writer.take_in(columns, &self.writer.physical())?;
         self.rows_to_come = self.rows_to_come.map(|rows| rows.saturating_sub(chunk.rows as u64));
         for (partition, rows) in parts {
             self.waiting.push(partition.clone(), chunk.select(&rows)?);
@@ -143,8 +144,8 @@ impl Output {
 
     /// Up to so many `rows` of `spool`, as far as they fit in memory.
     async fn take(&self, spool: &mut Spool, rows: usize) -> Result<Chunk> {
-        let (started, format) = (Instant::now(), &self.writer.format);
-        let limits = |column: usize| format.dictionary_limits(&format.leaves[format.columns[column].leaves.start]);
+        let (started, format) = (Instant::now(), self.writer.format.clone());
+        let limits = move |column: usize| format.dictionary_limits(&format.leaves[format.columns[column].leaves.start]);
         let chunk = spool.take(rows, &self.writer.budget).await?.load(limits).await?;
         self.writer.metrics.load_time.add_time_since(started);
         Ok(chunk)

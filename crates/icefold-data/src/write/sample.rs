@@ -130,11 +130,19 @@ impl Sample {
         Ok(std::mem::replace(&mut *sample.lock(), Self::new(0, 0.0)))
     }
 
-    /// What the sample tells of rows that will make about `files` files. `None` if no live row was read.
-    pub fn model(self, layout: &Layout, files: f64, buckets: Buckets) -> Result<Option<KeyModel>> {
+    /// What the sample tells of rows that will make about `files` files, and may be a part of those that another model
+    /// is of. `None` if no live row was read.
+    pub fn model(
+        self,
+        layout: &Layout,
+        whole: Option<&KeyModel>,
+        files: f64,
+        buckets: Buckets,
+    ) -> Result<Option<KeyModel>> {
         let keys = self.finish()?;
         Ok(match layout {
             _ if keys.is_empty() => None,
+            _ if let Some(whole) = whole => Some(whole.within(&keys, files, buckets)?),
             Layout::Auto(workload, columns) if layout.curve().is_some() => {
                 // One column may take every cut, down to the row groups.
                 let boundaries = (256.0 * files).clamp(4096.0, 65_536.0) as usize;
@@ -149,7 +157,10 @@ impl Sample {
     pub fn into_bytes(self) -> Result<Vec<u8>> {
         let (mut out, lots) = (Vec::new(), self.parts.iter().flat_map(|part| &part.0));
         wire::put(&mut out, 0, &pack(&(self.threshold, Vec::from_iter(lots)))?);
-        self.finish()?.into_iter().try_for_each(|key| Column::Arrow(key).write(&mut out))?;
+        for key in self.finish()? {
+            let rows = Vec::from_iter(0..key.len() as u32);
+            Column::Arrow(key).write(&rows, &mut out)?;
+        }
         Ok(out)
     }
 
@@ -162,7 +173,7 @@ impl Sample {
         }
         let mut keys = Vec::new();
         while !other.is_empty() {
-            if let Column::Arrow(key) = Column::read(&mut other, None, None)? {
+            if let Column::Arrow(key) = Column::read(&mut other, None, None, None)? {
                 keys.push(key);
             }
         }

@@ -6,7 +6,7 @@ use arrow::array::{Array, RecordBatch, UInt32Array};
 use arrow::compute::concat_batches;
 use futures::TryStreamExt;
 use iceberg::spec::{NestedField, PrimitiveType, Schema};
-use icefold_base::resources::{MEMORY_FLOOR, Unlimited};
+use icefold_base::resources::MEMORY_FLOOR;
 use icefold_storage::Storage;
 use icefold_table::layout::Layout;
 use icefold_table::manifest::{DataFile, Entry, Status};
@@ -40,7 +40,7 @@ fn stage(folder: &std::path::Path, kinds: &[PrimitiveType], properties: &[(&str,
 }
 
 fn writer(table: &TableVersion, target: u64) -> Arc<Writer> {
-    let resources = Resources { memory: Arc::new(Unlimited), temp_dir: Some(std::env::temp_dir()), threads: 2 };
+    let resources = Resources::unlimited(2);
     Arc::new(Writer {
         format: Arc::new(FileFormat::new(table, table.fields(), 0, &Layout::Packed).unwrap()),
         placement: Placement::Fixed(Partition { spec_id: 0, values: [].into() }),

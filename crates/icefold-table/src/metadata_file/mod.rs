@@ -4,33 +4,34 @@
 //! So the JSON as it was read is kept beside the model, and a new file is the old one with only the changes made.
 
 mod lenient;
+mod snapshots;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
 use std::sync::Arc;
 
 use iceberg::TableUpdate;
 use iceberg::spec::{MAIN_BRANCH, Schema, SchemaRef, SnapshotReference, SnapshotRetention, TableMetadata};
-use icefold_base::{Result, bail, error};
+use icefold_base::{Error, Result, bail, error};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
 use self::lenient::{diagnose, hides_defaults, readable};
+use self::snapshots::{Snapshots, Whole};
 
-/// Arrays whose elements never change once written, each with the field that identifies an element.
-const IMMUTABLE_ELEMENTS: [(&str, &str); 4] = [
-    ("snapshots", "snapshot-id"),
-    ("schemas", "schema-id"),
-    ("partition-specs", "spec-id"),
-    ("sort-orders", "order-id"),
-];
+/// Other arrays than the snapshots whose elements never change once written, each with the field that identifies an element.
+const IMMUTABLE_ELEMENTS: [(&str, &str); 3] =
+    [("schemas", "schema-id"), ("partition-specs", "spec-id"), ("sort-orders", "order-id")];
 
 /// A metadata file, both as iceberg-rust's model and as the JSON that was read.
 #[derive(Debug)]
 pub struct MetadataFile {
     pub(crate) metadata: TableMetadata,
     pub(crate) refs: BTreeMap<String, SnapshotReference>,
+    /// All but the snapshots.
     json: Json,
+    snapshots: Snapshots,
 }
 
 impl MetadataFile {
@@ -43,35 +44,43 @@ impl MetadataFile {
     }
 
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
-        Self::from_json(Self::decode(bytes)?)
+        let text = unzipped(bytes)?;
+        match Snapshots::split(&text) {
+            Ok((json, snapshots)) => Self::from_parts(json, snapshots),
+            Err(_) => Self::decode::<Json>(&text).and_then(|_| Err(no_version())),
+        }
     }
 
     /// Any part of a metadata file, which may be zipped.
     pub fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-        let mut unzipped = Vec::new();
-        if bytes.starts_with(&[0x1F, 0x8B]) {
-            let read = flate2::bufread::GzDecoder::new(bytes).read_to_end(&mut unzipped);
-            read.map_err(|cause| error!(Corrupt, "{cause}"))?;
-        }
-        let json = serde_json::from_slice(if unzipped.is_empty() { bytes } else { &unzipped });
-        json.map_err(|cause| error!(Corrupt, "it is not valid JSON: {cause}"))
+        serde_json::from_slice(&unzipped(bytes)?).map_err(|cause| error!(Corrupt, "it is not valid JSON: {cause}"))
     }
 
     pub(crate) fn from_json(json: Json) -> Result<Self> {
-        match json["format-version"].as_u64() {
-            Some(1..=3) => {}
+        Self::parse(json.to_string().as_bytes())
+    }
+
+    fn from_parts(json: Json, snapshots: Snapshots) -> Result<Self> {
+        let version = match json["format-version"].as_u64() {
+            Some(version @ 1..=3) => version,
             Some(version) => bail!(Unsupported, "format version {version} is not supported, only 1 to 3"),
-            None => bail!(Corrupt, "it has no format-version"),
-        }
-        let readable = readable(&json);
-        let metadata = TableMetadata::deserialize(&readable).map_err(|cause| diagnose(&readable, &cause))?;
+            None => return Err(no_version()),
+        };
+        let as_it_is = || serde_json::from_slice(&serde_json::to_vec(&Whole(&readable(&json), &snapshots)).ok()?).ok();
+        let metadata: TableMetadata = match snapshots.are_complete(version).then(as_it_is).flatten() {
+            Some(metadata) => metadata,
+            None => {
+                let readable = readable(&to_json(&Whole(&json, &snapshots))?);
+                TableMetadata::deserialize(&readable).map_err(|cause| diagnose(&readable, &cause))?
+            }
+        };
         let refs = Option::<BTreeMap<String, SnapshotReference>>::deserialize(&json["refs"]);
         let mut refs = refs.map_err(|cause| error!(Corrupt, "its refs cannot be read: {cause}"))?.unwrap_or_default();
         if let Some(current) = metadata.current_snapshot_id() {
             let main = SnapshotReference::new(current, SnapshotRetention::branch(None, None, None));
             refs.entry(MAIN_BRANCH.into()).or_insert(main);
         }
-        Ok(Self { metadata, refs, json })
+        Ok(Self { metadata, refs, json, snapshots })
     }
 
     /// Every schema, with the default values that [`readable`] keeps from the model.
@@ -81,6 +90,12 @@ impl MetadataFile {
             Schema::deserialize(stored.iter().find(|own| own["schema-id"] == schema.schema_id())?).ok().map(Arc::new)
         };
         self.metadata.schemas_iter().map(|schema| whole(schema).unwrap_or_else(|| schema.clone())).collect()
+    }
+
+    /// Refuses a file that no update could be made to.
+    pub fn check_updatable(&self, location: Option<&str>) -> Result<()> {
+        let model = self.without_unbindable_spec()?.unwrap_or_else(|| self.metadata.clone());
+        Ok(model.into_builder(location.map(String::from)).build().map(drop)?)
     }
 
     /// The file after `updates`, and the earlier metadata files that its log no longer names.
@@ -110,7 +125,8 @@ impl MetadataFile {
         let built = builder.build()?;
         refs.retain(|_, reference| built.metadata.snapshot_by_id(reference.snapshot_id).is_some());
 
-        let (before, after) = (to_json(base)?, to_json(&built.metadata)?);
+        let before = Snapshots::others(base).map_err(unwritable)?;
+        let (after, snapshots) = self.snapshots.updated_to(&built.metadata).map_err(unwritable)?;
         let mut json = self.json.clone();
         let (Some(fields), Some(before), Json::Object(after)) = (json.as_object_mut(), before.as_object(), after)
         else {
@@ -128,8 +144,11 @@ impl MetadataFile {
         fields.insert("refs".into(), to_json(&refs)?);
         let evicted = built.expired_metadata_logs.into_iter().map(|entry| entry.metadata_file).collect();
         let is_model_partial = stand_in.is_some() || built.metadata.format_version() != base.format_version();
-        let next =
-            if is_model_partial { Self::from_json(json)? } else { Self { metadata: built.metadata, refs, json } };
+        let next = if is_model_partial {
+            Self::from_parts(json, snapshots)?
+        } else {
+            Self { metadata: built.metadata, refs, json, snapshots }
+        };
         Ok((next, evicted))
     }
 
@@ -160,7 +179,7 @@ impl MetadataFile {
             }
         }
         (json["partition-specs"], json["last-partition-id"]) = (specs.into(), last_field_id.into());
-        Self::from_json(json)
+        Self::from_parts(json, self.snapshots.clone())
     }
 
     /// The builder checks the default spec by rules that real ones break, such as v1's several void fields of one
@@ -173,7 +192,7 @@ impl MetadataFile {
         let mut json = self.json.clone();
         let specs = json.get_mut("partition-specs").and_then(Json::as_array_mut).into_iter().flatten();
         specs.filter(|own| own["spec-id"] == spec.spec_id()).for_each(|own| own["fields"] = Json::Array(Vec::new()));
-        Ok(Some(Self::from_json(json)?.metadata))
+        Ok(Some(Self::from_parts(json, self.snapshots.clone())?.metadata))
     }
 
     /// Whether the two agree on everything that a change of metadata alone can change.
@@ -196,7 +215,7 @@ impl MetadataFile {
     }
 
     pub(crate) fn to_bytes(&self, gzip: bool) -> Result<Vec<u8>> {
-        let text = self.json.to_string().into_bytes();
+        let text = serde_json::to_vec(&Whole(&self.json, &self.snapshots)).map_err(unwritable)?;
         if !gzip {
             return Ok(text);
         }
@@ -205,8 +224,25 @@ impl MetadataFile {
     }
 }
 
+fn unzipped(bytes: &[u8]) -> Result<Cow<'_, [u8]>> {
+    if !bytes.starts_with(&[0x1F, 0x8B]) {
+        return Ok(bytes.into());
+    }
+    let mut text = Vec::new();
+    flate2::bufread::GzDecoder::new(bytes).read_to_end(&mut text).map_err(|cause| error!(Corrupt, "{cause}"))?;
+    Ok(text.into())
+}
+
+fn no_version() -> Error {
+    error!(Corrupt, "it has no format-version")
+}
+
+fn unwritable(cause: serde_json::Error) -> Error {
+    error!(Invalid, "cannot write table metadata: {cause}")
+}
+
 fn to_json(value: &impl serde::Serialize) -> Result<Json> {
-    serde_json::to_value(value).map_err(|cause| error!(Invalid, "cannot write table metadata: {cause}"))
+    serde_json::to_value(value).map_err(unwritable)
 }
 
 /// The elements of `new`: those that `old` has, as and where it has them, and then the rest.
@@ -215,7 +251,5 @@ fn merged(old: &Json, new: &Json, id: &str) -> Json {
     let mut added: BTreeMap<_, _> = elements(new).into_iter().map(|element| (element[id].as_i64(), element)).collect();
     let mut kept = elements(old);
     kept.retain(|element| added.remove(&element[id].as_i64()).is_some());
-    let mut added: Vec<Json> = added.into_values().collect();
-    added.sort_by_key(|element| (element["sequence-number"].as_i64(), element["timestamp-ms"].as_i64()));
-    kept.into_iter().chain(added).collect()
+    kept.into_iter().chain(added.into_values()).collect()
 }

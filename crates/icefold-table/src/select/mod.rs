@@ -38,6 +38,8 @@ pub struct Rules {
     pub needs_gain: bool,
     /// Whether files that were clustered together are left alone, or else rewritten each by itself.
     pub keeps_clustered: bool,
+    /// Whether the chosen files of a partition are one group, whatever the caps.
+    pub keeps_partitions_whole: bool,
     /// The partitions where files that were cut for an earlier workload are cut again.
     pub recut: Arc<BTreeSet<Partition>>,
 }
@@ -80,6 +82,7 @@ impl Rules {
             job_order: JobOrder::None,
             needs_gain: true,
             keeps_clustered: false,
+            keeps_partitions_whole: false,
             recut: Arc::default(),
         }
     }
@@ -101,7 +104,7 @@ impl Rules {
     }
 
     /// Packs `tasks` in their order, one group at a time, up to the caps.
-    fn pack(&self, tasks: Vec<Arc<ScanTask>>) -> Vec<Vec<Arc<ScanTask>>> {
+    pub fn pack(&self, tasks: Vec<Arc<ScanTask>>) -> Vec<Vec<Arc<ScanTask>>> {
         let (mut groups, mut bytes): (Vec<Vec<_>>, u64) = (Vec::new(), 0);
         for task in tasks {
             bytes = bytes.saturating_add(task.file().size);
@@ -166,7 +169,7 @@ pub fn choose(tasks: &[Arc<ScanTask>], clustered_on: Option<&Layout>, output: &S
 
     let mut groups = Vec::new();
     for (partition, tasks) in partitions {
-        let chosen = match clustered_on {
+        let mut chosen = match clustered_on {
             None if rules.rewrite_all && rules.keeps_clustered => {
                 let stays_clustered = |task: &Arc<ScanTask>| {
                     partition.as_ref() == Some(&task.file().partition)
@@ -179,6 +182,9 @@ pub fn choose(tasks: &[Arc<ScanTask>], clustered_on: Option<&Layout>, output: &S
             Some(layout) => rules.pack(by_overlap::choose(tasks, layout, rules)),
             None => by_size::choose(tasks, partition.is_some(), rules),
         };
+        if rules.keeps_partitions_whole && partition.is_some() && chosen.len() > 1 {
+            chosen = vec![chosen.concat()];
+        }
         groups.extend(chosen.into_iter().map(|tasks| Group { partition: partition.clone(), tasks }));
     }
     if let Some(budget) = rules.max_bytes_to_rewrite {

@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::setup;
 pub use crate::expressions::types::{column_sql, transform_sql, type_sql};
+pub use crate::session::DefaultMemoryLimit;
 use crate::session::Extension;
 use crate::session::beside::{self, Beside};
 use crate::session::error::find_error;

@@ -1,6 +1,6 @@
 //! Runs an OPTIMIZE: rewrites its groups, commits them, and plans again those that another writer has outdated.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,6 +8,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use icefold_base::resources::unless_cancelled;
 use icefold_base::{ErrorKind, bail, error};
 use icefold_commit::{Change, Committed, Kind, MAX_REPLANS, Outcome, Outdated};
+use icefold_curve::buckets::KeyModel;
 use icefold_data::deletes;
 use icefold_data::read::DeletedRows;
 use icefold_table::predicate::Predicate;
@@ -22,6 +23,8 @@ use super::group::{Run, Written};
 use super::job::Job;
 use super::logical::for_groups;
 use super::on_cluster::Distributor;
+use super::round::Round;
+use super::rounds::{Step, groups_of, second_round};
 use crate::session::error::{Failure, Result};
 use crate::session::listener::Progress;
 use crate::session::{Extension, resources};
@@ -48,9 +51,10 @@ pub(super) async fn run(planned: Arc<Job>, child: Arc<dyn ExecutionPlan>) -> Res
             result.rewritten_bytes_count += group.bytes();
             result.added_data_files_count += rules.files_for(group.bytes()) as u64;
         }
-        notes.extend(
-            distributor.filter(|_| !job.groups.is_empty()).map(|distributor| distributor.describe(&job)).transpose()?,
-        );
+        if let Some(distributor) = distributor.filter(|_| !job.groups.is_empty()) {
+            let groups = Vec::from_iter(job.groups.iter().flat_map(|group| groups_of(&job, group, None)));
+            notes.push(distributor.describe(&job, &groups)?);
+        }
     } else {
         let (had_work, own, row_groups) =
             (!job.groups.is_empty(), job.clone(), &planned.metrics.tasks.write.row_groups_written);
@@ -80,7 +84,13 @@ struct Driver {
     failures: Vec<Failure>,
     /// Groups that are written and not yet committed. They are discarded if the run ends first.
     batch: Vec<Written>,
+    /// How many groups make a batch.
+    batch_size: usize,
+    /// The batches that the groups begun so far should make, and those that have landed.
+    batches: usize,
     commits: usize,
+    /// For each partition that is rewritten in two rounds, the buckets of the first round's files that have landed.
+    divided: Vec<(Arc<KeyModel>, HashMap<Arc<str>, usize>)>,
 }
 
 impl Driver {
@@ -94,9 +104,16 @@ impl Driver {
         let resources = resources(&job.state.task_ctx());
         let cores = distributor.as_ref().map_or(resources.threads, |distributor| distributor.slots);
         let at_once = job.settings.max_concurrent_groups.unwrap_or((2 * cores).max(5));
-        let mut run = Run::new(resources, at_once.min(job.groups.len()), cancel.child_token());
+        let mut run = Run::new(resources, 1, cancel.child_token());
         run.distributor = distributor;
-        Self { job, child, run: Arc::new(run), result, failures: Vec::new(), batch: Vec::new(), commits: 0 }
+        let groups = Vec::from_iter(job.groups.iter().map(|group| run.groups_of(&job, group).len()));
+        run.groups_at_once = at_once.min(groups.iter().sum()).max(1);
+        // A second round has about as many steps as the first.
+        let steps: usize = groups.iter().map(|&count| if count > 1 { 2 * count } else { 1 }).sum();
+        let batch_size =
+            job.settings.partial_progress.map_or(usize::MAX, |(commits, _)| steps.div_ceil(commits).max(1));
+        let (failures, batch, batches, commits, divided) = Default::default();
+        Self { job, child, run: Arc::new(run), result, failures, batch, batch_size, batches, commits, divided }
     }
 
     async fn drive(mut self) -> Result<(RewriteResult, Vec<Failure>)> {
@@ -113,32 +130,95 @@ impl Driver {
         outcome.map(|()| (self.result, self.failures))
     }
 
-    async fn rewrite_all(&mut self, running: &mut JoinSet<(usize, Result<Written>)>) -> Result<()> {
-        let job = self.job.clone();
-        let batch_size =
-            job.settings.partial_progress.map_or(usize::MAX, |(commits, _)| job.groups.len().div_ceil(commits).max(1));
-        let deleted = self.deleted_rows(&job, &job.groups).await?;
-        let mut waiting = 0..job.groups.len();
+    /// Writes and commits `steps`.
+    async fn rewrite_each(
+        &mut self,
+        (job, child, deleted): (&Arc<Job>, &Arc<dyn ExecutionPlan>, &Arc<DeletedRows>),
+        steps: Vec<Step>,
+        running: &mut JoinSet<(usize, Result<Written>)>,
+    ) -> Result<()> {
+        self.batches += steps.len().div_ceil(self.batch_size);
+        let mut waiting = steps.into_iter();
         loop {
-            for group in waiting.by_ref().take(self.run.groups_at_once - running.len()) {
-                let (run, job, child, deleted) = (self.run.clone(), job.clone(), self.child.clone(), deleted.clone());
-                running.spawn(async move { (group, run.rewrite(&job, &child, &job.groups[group], &deleted).await) });
+            for (group, round) in waiting.by_ref().take(self.run.groups_at_once - running.len()) {
+                let (run, job, child, deleted) = (self.run.clone(), job.clone(), child.clone(), deleted.clone());
+                running.spawn(
+                    async move { (group.tasks.len(), step(&run, &job, &child, &(group, round), &deleted).await) },
+                );
             }
-            let Some(finished) = running.join_next().await else { break };
+            let Some(finished) = running.join_next().await else { return self.commit_batch().await };
             match finished? {
                 (_, Ok(written)) => self.batch.push(written),
-                (group, Err(failure)) => self.let_pass(failure, job.groups[group].tasks.len())?,
+                (files, Err(failure)) => self.let_pass(failure, files)?,
             }
-            if self.batch.len() >= batch_size {
+            if self.batch.len() >= self.batch_size {
                 self.commit_batch().await?;
             }
         }
-        self.commit_batch().await?;
+    }
+
+    /// The groups, or with partial progress the first round of those that take two. One commit leaves no room for that.
+    async fn first_steps(&mut self, deleted: &DeletedRows) -> Result<Vec<Step>> {
+        let (job, mut steps) = (self.job.clone(), Vec::new());
+        for group in &job.groups {
+            if job.settings.partial_progress.is_none_or(|(commits, _)| commits < 2) {
+                steps.push((group.clone(), Round::Only));
+                continue;
+            }
+            match self.run.first_round(&job, group, deleted).await {
+                Ok(own) => steps.extend(own),
+                Err(failure) => self.let_pass(failure, group.tasks.len())?,
+            }
+        }
+        // The second round needs a commit of its own.
+        let commits = job.settings.partial_progress.map_or(1, |(commits, _)| commits);
+        let first_commits = commits - usize::from(steps.iter().any(|step| step.1.divides()));
+        self.batch_size = self.batch_size.max(steps.len().div_ceil(first_commits.max(1)));
+        Ok(steps)
+    }
+
+    /// Rewrites the buckets that the first round has left, as the table has them now.
+    async fn finish_buckets(&mut self, running: &mut JoinSet<(usize, Result<Written>)>) -> Result<()> {
+        let job = unless_cancelled(&self.run.cancel, self.job.plan_again()).await?;
+        if !self.is_alike(&job) {
+            return Ok(());
+        }
+        // A WHERE chose the first round's inputs, and need not match each of its outputs.
+        let every_row = Predicate::ALWAYS;
+        let scan =
+            unless_cancelled(&self.run.cancel, job.table.plan_scan(job.snapshot.as_deref(), &every_row, &[])).await?;
+        let divided = std::mem::take(&mut self.divided);
+        let steps =
+            Vec::from_iter(divided.iter().flat_map(|(model, buckets)| second_round(model, buckets, &scan.tasks)));
+        inputs(&steps).iter().try_for_each(|task| task.check_readable())?;
+        let commits = job.settings.partial_progress.map_or(1, |(commits, _)| commits);
+        self.batch_size = steps.len().div_ceil(commits.saturating_sub(self.batches).max(1)).max(1);
+        let (child, deleted) = (for_groups(&job.recipe).await?, self.deleted_rows(&job, inputs(&steps)).await?);
+        self.rewrite_each((&job, &child, &deleted), steps, running).await
+    }
+
+    /// Whether a later plan cuts rows as the first did.
+    fn is_alike(&self, later: &Job) -> bool {
+        let keys = |job: &Job| Vec::from_iter(job.layout.columns().into_iter().map(|key| (key.id, key.kind.clone())));
+        later.settings.output_spec_id == self.job.settings.output_spec_id
+            && later.layout.fingerprint() == self.job.layout.fingerprint()
+            && keys(later) == keys(&self.job)
+    }
+
+    async fn rewrite_all(&mut self, running: &mut JoinSet<(usize, Result<Written>)>) -> Result<()> {
+        let (job, child) = (self.job.clone(), self.child.clone());
+        let deleted = self.deleted_rows(&job, job.chosen().cloned().collect()).await?;
+        let steps = self.first_steps(&deleted).await?;
+        self.rewrite_each((&job, &child, &deleted), steps, running).await?;
+        if !self.divided.is_empty() {
+            drop(deleted);
+            self.finish_buckets(running).await?;
+        }
 
         if self.commits == 0 && !self.failures.is_empty() {
             return Err(self.failures.swap_remove(0));
         }
-        let missed = job.groups.len().div_ceil(batch_size).saturating_sub(self.commits);
+        let missed = self.batches.saturating_sub(self.commits);
         if let (Some(first), Some((_, allowed))) = (self.failures.first(), job.settings.partial_progress)
             && missed > allowed
         {
@@ -171,10 +251,10 @@ impl Driver {
         Ok(())
     }
 
-    async fn deleted_rows(&self, job: &Job, groups: &[Group]) -> Result<Arc<DeletedRows>> {
-        let groups = if self.run.distributor.is_some() { &[] } else { groups };
-        let (started, tasks): (_, Vec<_>) =
-            (Instant::now(), groups.iter().flat_map(|group| group.tasks.clone()).collect());
+    async fn deleted_rows(&self, job: &Job, mut tasks: Vec<Arc<ScanTask>>) -> Result<Arc<DeletedRows>> {
+        // On a cluster, each task finds its own.
+        tasks.retain(|_| self.run.distributor.is_none());
+        let started = Instant::now();
         let every_row = Predicate::ALWAYS;
         let find = deletes::find(&job.table, &tasks, &every_row, &self.run.resources);
         let deleted = unless_cancelled(&self.run.cancel, find).await?;
@@ -222,9 +302,25 @@ impl Driver {
     /// Counts the batch as landed, which takes its files out of reach of any clean-up.
     fn record(&mut self, committed: &Committed) {
         let (result, job) = (&mut self.result, &self.job);
-        for Written { group, rewrite, .. } in std::mem::take(&mut self.batch) {
-            result.rewritten_data_files_count += group.tasks.len() as u64;
-            result.rewritten_bytes_count += group.bytes();
+        for Written { group, round, rewrite, buckets, .. } in std::mem::take(&mut self.batch) {
+            match round {
+                // Files that were added and removed again count as neither.
+                Round::Finish(_) => {
+                    result.added_data_files_count =
+                        result.added_data_files_count.saturating_sub(group.tasks.len() as u64);
+                    result.added_bytes_count = result.added_bytes_count.saturating_sub(group.bytes());
+                }
+                _ => {
+                    result.rewritten_data_files_count += group.tasks.len() as u64;
+                    result.rewritten_bytes_count += group.bytes();
+                }
+            }
+            if let Round::Divide { model, .. } = round {
+                match self.divided.iter_mut().find(|known| Arc::ptr_eq(&known.0, &model)) {
+                    Some(known) => known.1.extend(buckets),
+                    None => self.divided.push((model, buckets)),
+                }
+            }
             result.added_data_files_count += rewrite.outputs.len() as u64;
             result.added_bytes_count += rewrite.outputs.iter().map(|file| file.size).sum::<u64>();
         }
@@ -244,7 +340,7 @@ impl Driver {
             let written = self.batch.remove(place);
             written.files.discard().await;
             if may_replan {
-                stale.push(written.group);
+                stale.push((written.group, written.round));
             } else {
                 let conflict =
                     error!(Conflict, "{reason}, on each of {} tries; running again is safe", MAX_REPLANS + 1);
@@ -256,8 +352,8 @@ impl Driver {
         }
         // The columns may have changed too, so everything is worked out afresh.
         let job = unless_cancelled(&self.run.cancel, self.job.plan_again()).await?;
-        let mut groups = Vec::new();
-        for group in stale {
+        let mut steps = Vec::new();
+        for (group, round) in stale {
             let paths: HashSet<&str> = group.tasks.iter().map(|task| &*task.file().path).collect();
             let tasks: Vec<Arc<ScanTask>> =
                 job.scan.tasks.iter().filter(|task| paths.contains(&*task.file().path)).cloned().collect();
@@ -265,21 +361,41 @@ impl Driver {
             let is_same = tasks.len() == paths.len() && job.settings.output_spec_id == self.job.settings.output_spec_id;
             let is_same = is_same
                 && group.partition.as_ref().is_none_or(|partition| partition.spec_id == job.settings.output_spec_id);
-            groups.extend(if is_same {
-                vec![Group { tasks, partition: group.partition.clone() }]
+            if is_same {
+                steps.push((
+                    Group { tasks, partition: group.partition.clone() },
+                    if self.is_alike(&job) { round } else { Round::Only },
+                ));
             } else {
-                job.choose(&tasks)?
-            });
+                steps.extend(job.choose(&tasks)?.into_iter().map(|group| (group, Round::Only)));
+            }
             job.metrics.groups_planned_again.add(1);
         }
-        let (deleted, child) = (self.deleted_rows(&job, &groups).await?, for_groups(&job.recipe).await?);
-        for group in groups {
-            match self.run.rewrite(&job, &child, &group, &deleted).await {
+        let (deleted, child) = (self.deleted_rows(&job, inputs(&steps)).await?, for_groups(&job.recipe).await?);
+        for own in steps {
+            match step(&self.run, &job, &child, &own, &deleted).await {
                 Ok(written) => self.batch.push(written),
-                Err(failure) => self.let_pass(failure, group.tasks.len())?,
+                Err(failure) => self.let_pass(failure, own.0.tasks.len())?,
             }
         }
         Ok(())
+    }
+}
+
+fn inputs(steps: &[Step]) -> Vec<Arc<ScanTask>> {
+    steps.iter().flat_map(|step| step.0.tasks.clone()).collect()
+}
+
+async fn step(
+    run: &Run,
+    job: &Job,
+    child: &Arc<dyn ExecutionPlan>,
+    (group, round): &Step,
+    deleted: &Arc<DeletedRows>,
+) -> Result<Written> {
+    match round {
+        Round::Only => run.rewrite_whole(job, child, group, deleted).await,
+        _ => run.rewrite(job, child, group, round, deleted).await,
     }
 }
 
@@ -288,13 +404,10 @@ async fn report_progress(job: Arc<Job>) {
         (Extension::in_config(job.state.config()), job.chosen().map(|task| task.file().record_count).sum());
     loop {
         tokio::time::sleep(Duration::from_millis(100)).await;
-        let rows_written = job.metrics.tasks.write.rows_written.get();
-        let progress = Progress {
-            table: job.table.name().to_string(),
-            rows,
-            rows_read: job.metrics.tasks.scan.rows.get().max(rows_written),
-            rows_written,
-        };
+        // Further passes read rows again, and a second round writes them again.
+        let rows_written = job.metrics.tasks.write.rows_written.get().min(rows);
+        let rows_read = job.metrics.tasks.scan.rows.get().clamp(rows_written, rows);
+        let progress = Progress { table: job.table.name().to_string(), rows, rows_read, rows_written };
         extension.tell(|listener| listener.progress(&progress));
     }
 }

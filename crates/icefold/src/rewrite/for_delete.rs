@@ -62,7 +62,7 @@ pub(crate) async fn rewrite_without(
     let (at_once, deleted) = ((2 * resources.threads).min(job.groups.len()).max(1), Arc::new(deleted));
     let plan = for_groups(&job.recipe).await?;
     let run = Run::new(resources, at_once, cancel.child_token());
-    let groups = Vec::from_iter(job.groups.iter().map(|group| run.rewrite(&job, &plan, group, &deleted)));
+    let groups = Vec::from_iter(job.groups.iter().map(|group| run.rewrite_whole(&job, &plan, group, &deleted)));
     let mut finished = stream::iter(groups).buffer_unordered(at_once);
     let (mut rewrites, mut failure) = (Vec::new(), None::<Failure>);
     while let Some(written) = finished.next().await {

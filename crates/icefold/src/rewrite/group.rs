@@ -1,5 +1,6 @@
 //! Rewrites one group of files, up to the point where it can be committed.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -10,10 +11,9 @@ use icefold_base::{bail, error};
 use icefold_commit::Rewrite;
 use icefold_curve::buckets::Buckets;
 use icefold_data::read::DeletedRows;
-use icefold_data::write::{Copyable, Placement, Sample, Writer};
+use icefold_data::write::{Copyable, Passes, Placement, Sample, Writer};
 use icefold_storage::NewFiles;
 use icefold_table::layout::{Layout, PACKED};
-use icefold_table::manifest::DataFile;
 use icefold_table::partition::{Partition, Partitioner};
 use icefold_table::scan::{ScanTask, check_row_counts};
 use icefold_table::select::Group;
@@ -23,14 +23,27 @@ use tokio_util::sync::CancellationToken;
 use super::job::Job;
 use super::on_cluster::Distributor;
 use super::recipe::Recipe;
+use super::round::{Outputs, Round};
 use super::work::{Work, files_of, live_row_groups};
 use crate::session::error::Result;
 
 /// A group whose new files are safely stored.
 pub(super) struct Written {
     pub(super) group: Group,
+    pub(super) round: Round,
     pub(super) rewrite: Rewrite,
+    /// As in [`Outputs`].
+    pub(super) buckets: HashMap<Arc<str>, usize>,
     pub(super) files: NewFiles,
+}
+
+impl Written {
+    /// The rewrite of `group`, as yet without outputs.
+    pub(super) fn rewrite_of(job: &Job, group: &Group) -> Result<Rewrite> {
+        let Some(start) = job.snapshot.clone() else { bail!(Internal, "a group has no snapshot") };
+        let keeps_sequence_number = job.settings.keeps_sequence_number;
+        Ok(Rewrite { start, inputs: group.tasks.clone(), outputs: Vec::new(), keeps_sequence_number })
+    }
 }
 
 /// What all groups of a run share.
@@ -67,20 +80,20 @@ impl Run {
         job: &Job,
         plan: &Arc<dyn ExecutionPlan>,
         group: &Group,
+        round: &Round,
         deleted: &Arc<DeletedRows>,
     ) -> Result<Written> {
-        let Some(start) = job.snapshot.clone() else { bail!(Internal, "a group has no snapshot") };
-        let files = NewFiles::new(job.table.storage());
+        let (rewrite, files) = (Written::rewrite_of(job, group)?, NewFiles::new(job.table.storage()));
         let work = async {
             let (outputs, live) = match &self.distributor {
                 // It is not simply dropped when cancelled, since it must learn what the executors have written.
-                Some(distributor) => distributor.write(job, group, self.id, &files, &self.cancel).await?,
+                Some(distributor) => distributor.write(job, group, round, self.id, &files, &self.cancel).await?,
                 None => (
-                    unless_cancelled(&self.cancel, self.write(job, plan, group, deleted, &files)).await?,
+                    unless_cancelled(&self.cancel, self.write(job, plan, group, round, deleted, &files)).await?,
                     group.tasks.iter().map(|task| deleted.live_rows(task)).sum(),
                 ),
             };
-            let written: u64 = outputs.iter().map(|file| file.record_count).sum();
+            let written: u64 = outputs.files.iter().map(|file| file.record_count).sum();
             if written != live {
                 bail!(
                     Internal,
@@ -95,14 +108,9 @@ impl Run {
             Ok(outputs)
         };
         match work.await {
-            Ok(outputs) => {
-                let rewrite = Rewrite {
-                    start,
-                    inputs: group.tasks.clone(),
-                    outputs,
-                    keeps_sequence_number: job.settings.keeps_sequence_number,
-                };
-                Ok(Written { group: group.clone(), rewrite, files })
+            Ok(Outputs { files: outputs, buckets }) => {
+                let (group, round, rewrite) = (group.clone(), round.clone(), Rewrite { outputs, ..rewrite });
+                Ok(Written { group, round, rewrite, buckets, files })
             }
             Err(failure) => {
                 files.discard().await;
@@ -111,12 +119,22 @@ impl Run {
         }
     }
 
-    /// A writer under a name of its own, which has the layout, the target and the run of `kept` if that is given.
+    /// The name of a new writer's files.
+    pub(super) fn name(&self, recipe: &Recipe, round: &Round) -> FileName {
+        let rules = &recipe.settings.rules;
+        let (run, is_settled) = match round {
+            Round::Divide { run, .. } => (*run, false),
+            _ => (self.id, recipe.is_clustering && !rules.has_budget()),
+        };
+        let (layout, target) = (recipe.layout.fingerprint(), rules.target_file_size);
+        FileName { layout, target, run, is_settled, writer: rand::random() }
+    }
+
     pub(super) fn writer(
         &self,
         recipe: &Recipe,
         partition: Option<&Partition>,
-        kept: Option<FileName>,
+        name: FileName,
         bytes_per_row: f64,
         files: &NewFiles,
         megabytes: usize,
@@ -127,12 +145,6 @@ impl Run {
             None => {
                 Placement::ByRow(Partitioner::new(recipe.table.spec(recipe.settings.output_spec_id)?, &recipe.fields)?)
             }
-        };
-        let (target, writer) = (rules.target_file_size, rand::random());
-        let is_settled = recipe.is_clustering && !rules.has_budget();
-        let name = match kept {
-            Some(kept) => FileName { writer, ..kept },
-            None => FileName { layout: recipe.layout.fingerprint(), target, run: self.id, is_settled, writer },
         };
         Ok(Arc::new(Writer {
             format: recipe.format.clone(),
@@ -154,13 +166,14 @@ impl Run {
         recipe: &Recipe,
         plan: &Arc<dyn ExecutionPlan>,
         group: &Group,
+        round: &Round,
         deleted: &Arc<DeletedRows>,
         files: &NewFiles,
-    ) -> Result<Vec<DataFile>> {
+    ) -> Result<Outputs> {
         let (rules, is_packing) = (&recipe.settings.rules, recipe.layout == Layout::Packed);
         let live_rows = |tasks: &[Arc<ScanTask>]| tasks.iter().map(|task| deleted.live_rows(task)).sum::<u64>();
         if live_rows(&group.tasks) == 0 {
-            return Ok(Vec::new());
+            return Ok(Outputs::default());
         }
         // Packing holds a row group at a time, and clustering would like to hold everything.
         let held = if is_packing && group.partition.is_some() {
@@ -175,7 +188,7 @@ impl Run {
         let bytes_per_row =
             group.bytes() as f64 / group.tasks.iter().map(|task| task.file().record_count).sum::<u64>() as f64;
         // A clustered file that is packed by itself keeps its order and its row groups, and so stays clustered.
-        let (mut kept, mut row_groups) = (None, Vec::new());
+        let (mut own_name, mut row_groups) = (self.name(recipe, round), Vec::new());
         if let ([only], true) = (&group.tasks[..], rules.keeps_clustered)
             && group.partition.as_ref() == Some(&only.file().partition)
             && let Some(name) = FileName::of(&only.file().path).filter(|name| name.layout != PACKED)
@@ -184,20 +197,16 @@ impl Run {
             if let Some(deleted) = deleted.of(&only.file().path).filter(|_| stays_whole) {
                 row_groups = live_row_groups(recipe, only, &deleted).await?;
             }
-            kept = Some(FileName { target: if stays_whole { name.target } else { rules.target_file_size }, ..name });
+            let target = if stays_whole { name.target } else { rules.target_file_size };
+            own_name = FileName { target, writer: own_name.writer, ..name };
         }
-        let writer = self.writer(recipe, group.partition.as_ref(), kept, bytes_per_row, files, megabytes)?;
-
-        let (started, mut model, mut copies, mut decoded) = (Instant::now(), None, Vec::new(), group.tasks.clone());
+        let writer = self.writer(recipe, group.partition.as_ref(), own_name, bytes_per_row, files, megabytes)?;
         if !is_packing {
-            let rows = live_rows(&group.tasks);
-            let expected = rows as f64 * bytes_per_row / rules.target_file_size as f64;
-            let sample = Sample::new(rows, expected);
-            let sample = sample.read(&recipe.table, &recipe.layout, 0, &group.tasks, deleted, &self.resources).await?;
-            let buckets = if group.partition.is_some() { Buckets::Large } else { Buckets::One };
-            model = sample.model(&recipe.layout, expected, buckets)?.map(Arc::new);
-            recipe.metrics.buckets.add(model.as_ref().map_or(0, |model| model.buckets() as u64));
-        } else if !rules.rewrite_all {
+            return self.arrange(recipe, plan, group, round, deleted, writer).await;
+        }
+
+        let (started, mut copies, mut decoded) = (Instant::now(), Vec::new(), group.tasks.clone());
+        if !rules.rewrite_all {
             // Whoever asks for FULL wants the table's current settings applied to every row.
             let check = |task: &Arc<ScanTask>| {
                 let is_whole =
@@ -212,7 +221,46 @@ impl Run {
         }
         recipe.metrics.sample_time.add_time_since(started);
 
-        let work = Work { copies, row_groups, ..Work::new(recipe, decoded, deleted, writer, model)? };
-        files_of(&collect(plan.clone(), work.into_context(recipe)).await?)
+        let work = Work { copies, row_groups, ..Work::new(recipe, decoded, deleted, writer, None)? };
+        Ok(Outputs { files: files_of(&collect(plan.clone(), work.into_context(recipe)).await?)?, ..Outputs::default() })
+    }
+
+    /// Samples the group's keys, and executes `plan` for each pass that its rows need.
+    async fn arrange(
+        &self,
+        recipe: &Recipe,
+        plan: &Arc<dyn ExecutionPlan>,
+        group: &Group,
+        round: &Round,
+        deleted: &Arc<DeletedRows>,
+        writer: Arc<Writer>,
+    ) -> Result<Outputs> {
+        let (started, rows) = (Instant::now(), Vec::from_iter(group.tasks.iter().map(|task| deleted.live_rows(task))));
+        let model = if let Round::Divide { model, .. } = round {
+            model.clone()
+        } else {
+            let all_rows = rows.iter().sum();
+            let expected = all_rows as f64 * writer.bytes_per_row.unwrap_or(0.0) / writer.name.target as f64;
+            let sample = Sample::new(all_rows, expected);
+            let sample = sample.read(&recipe.table, &recipe.layout, 0, &group.tasks, deleted, &self.resources).await?;
+            let buckets = if group.partition.is_some() { Buckets::Large } else { Buckets::One };
+            let model = sample.model(&recipe.layout, round.whole(), expected, buckets)?;
+            Arc::new(model.ok_or_else(|| error!(Internal, "a group has live rows, and none was read"))?)
+        };
+        recipe.metrics.buckets.add(model.buckets() as u64);
+        recipe.metrics.sample_time.add_time_since(started);
+
+        let (mut passes, mut outputs) = (Passes::new(writer.clone(), model, rows, round.divides()), Outputs::default());
+        while let Some(pass) = passes.next().await? {
+            let tasks = group.tasks[pass.inputs.clone()].to_vec();
+            let work = Work::new(recipe, tasks, deleted, writer.clone(), Some(pass.clone()))?;
+            match collect(plan.clone(), work.into_context(recipe)).await {
+                Err(_) if passes.may_try_again() => continue,
+                written => outputs.files.extend(files_of(&written?)?),
+            }
+            outputs.buckets = pass.buckets_of_files();
+            recipe.metrics.passes.add(1);
+        }
+        Ok(outputs)
     }
 }

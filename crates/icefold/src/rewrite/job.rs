@@ -18,7 +18,7 @@ use icefold_table::{Table, TableVersion};
 use icefold_workload::{Forecast, recut};
 
 use super::recipe::{JobMetrics, Recipe};
-use super::{Choice, Request};
+use super::{Choice, Request, codec};
 use crate::expressions::filter::{choose_files, to_json};
 use crate::session::error::Result;
 use crate::session::listener::Report;
@@ -107,6 +107,9 @@ impl Job {
                 );
             }
         }
+        if let Some(table) = codec::as_of_inputs(&job.recipe.table, &Vec::from_iter(job.chosen())).await? {
+            job.recipe = Arc::new(Recipe::new(job.state.clone(), table, job.request.clone(), job.metrics.clone())?);
+        }
         job.planning_time = started.elapsed();
         Ok(job)
     }
@@ -120,9 +123,11 @@ impl Job {
         Ok(Arc::new(Self::plan(self.state.clone(), table, self.request.clone(), self.metrics.clone()).await?))
     }
 
+    /// A partition that is clustered or sorted is one group, so that one tree of cuts divides it.
     pub(super) fn choose(&self, tasks: &[Arc<ScanTask>]) -> Result<Vec<Group>> {
+        let rules = Rules { keeps_partitions_whole: self.layout != Layout::Packed, ..self.rules.clone() };
         let spec = self.table.spec(self.settings.output_spec_id)?;
-        Ok(select::choose(tasks, self.is_clustering.then_some(&self.layout), spec, &self.rules))
+        Ok(select::choose(tasks, self.is_clustering.then_some(&self.layout), spec, &rules))
     }
 
     pub(super) fn chosen(&self) -> impl Iterator<Item = &Arc<ScanTask>> {

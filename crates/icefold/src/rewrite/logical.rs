@@ -71,7 +71,7 @@ pub(super) async fn for_groups(recipe: &Arc<Recipe>) -> Result<Arc<dyn Execution
 
 fn write_files(recipe: &Arc<Recipe>, files: ScanPlan) -> Result<LogicalPlan> {
     let name = TableReference::partial(recipe.table.name().namespace.as_str(), recipe.table.name().name.as_str());
-    let source = provider_as_source(Arc::new(ChosenFiles(work::scan(recipe, files, None, 0)?)));
+    let source = provider_as_source(Arc::new(ChosenFiles(work::scan(recipe, files, None)?)));
     let rows = LogicalPlanBuilder::scan(name, source, None)?.build()?;
     let rows = if recipe.layout == Layout::Packed { rows } else { arrange(recipe, rows)? };
     node(recipe, Step::WriteFiles, rows, work::files_schema())

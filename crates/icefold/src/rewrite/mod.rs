@@ -1,6 +1,7 @@
 //! `OPTIMIZE`: from a request to a job, from a job to a plan, and from a plan to a commit.
 
 mod builder;
+mod codec;
 mod driver;
 mod for_delete;
 mod group;
@@ -13,6 +14,8 @@ mod physical;
 mod prediction;
 mod recipe;
 mod result;
+mod round;
+mod rounds;
 mod settings;
 mod task;
 mod task_spec;

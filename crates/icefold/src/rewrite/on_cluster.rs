@@ -12,13 +12,13 @@ use icefold_curve::buckets::Buckets;
 use icefold_data::write::{Sample, size_ratio};
 use icefold_storage::{NewFiles, local_path};
 use icefold_table::layout::Layout;
-use icefold_table::manifest::DataFile;
 use icefold_table::portable::{FileList, pack, unpack};
 use icefold_table::scan::ScanTask;
 use icefold_table::select::Group;
 use tokio_util::sync::CancellationToken;
 
 use super::job::Job;
+use super::round::{Outputs, Round};
 use super::task_spec::{TaskOutput, TaskSpec};
 use crate::session::cluster::{Cluster, SPEC, Shape, Source, Step, files_payload};
 use crate::session::error::Result;
@@ -32,6 +32,7 @@ const BYTES_PER_BLOCK: f64 = (16 << 20) as f64;
 /// Every writer's plan says where each block of the shuffle is, and a plan may take 16 MB.
 const MAX_BLOCKS: usize = 16_384;
 const MAX_READERS: usize = 1024;
+const MAX_WRITERS: usize = 128;
 
 #[derive(Debug, Clone)]
 pub(super) struct Distributor {
@@ -61,6 +62,12 @@ fn payloads_of(slices: &[&[Arc<ScanTask>]]) -> Result<Vec<(String, Bytes)>> {
     slices.iter().enumerate().map(payload).collect()
 }
 
+fn source(job: &Job, spec: &TaskSpec, lists: &[(String, Bytes)], files: &NewFiles) -> Result<Source> {
+    let payloads = [(SPEC.into(), pack(spec)?)].into_iter().chain(lists.iter().cloned()).collect();
+    let (storage, counters) = (job.table.storage().clone(), job.metrics.tasks.clone());
+    Ok(Source { payloads, storage, counters, files: files.clone() })
+}
+
 impl Distributor {
     fn is_large(job: &Job, group: &Group) -> bool {
         let files = group.bytes() as f64 / job.settings.rules.target_file_size as f64;
@@ -75,7 +82,7 @@ impl Distributor {
             (Layout::Packed, None) => 1,
             (Layout::Packed, Some(_)) => ((files / MIN_FILES_TO_SPREAD) as usize).min(4 * self.slots),
             _ => {
-                let buckets = (files / 8.0).clamp(2.0, 128.0);
+                let buckets = (files / 8.0).clamp(2.0, MAX_WRITERS as f64);
                 let for_memory = (group.bytes() as f64 / buckets / BYTES_PER_BLOCK) as usize;
                 for_memory.max(2 * self.slots).min(MAX_BLOCKS / buckets as usize).min(MAX_READERS)
             }
@@ -83,10 +90,10 @@ impl Distributor {
         slices(&group.tasks, count.max(1))
     }
 
-    /// What a dry run says, after serialising every task's files as a real run would.
-    pub(super) fn describe(&self, job: &Job) -> Result<String> {
+    /// What a dry run says of `groups`, after serialising every task's files as a real run would.
+    pub(super) fn describe(&self, job: &Job, groups: &[Group]) -> Result<String> {
         let (mut tasks, mut most_files, mut most_bytes) = (0, 0, 0);
-        for group in &job.groups {
+        for group in groups {
             let spec = TaskSpec::new(job, group, 0, 1.0);
             let slices = self.divide(job, group, spec.files(job, spec.rows));
             tasks += slices.len();
@@ -95,9 +102,41 @@ impl Distributor {
         }
         Ok(format!(
             "on the cluster, {tasks} tasks in {} groups would read at most {most_files} files each, listed in {}",
-            job.groups.len(),
+            groups.len(),
             format_size(most_bytes as u64)
         ))
+    }
+
+    /// Adds the keys of the group to `sample`.
+    pub(super) async fn sample(
+        &self,
+        job: &Job,
+        group: &Group,
+        sample: &mut Sample,
+        cancel: &CancellationToken,
+    ) -> Result<()> {
+        group.tasks.iter().try_for_each(|task| task.check_allowed(job.table.storage()))?;
+        let spec = TaskSpec::new(job, group, 0, 1.0);
+        let lists = payloads_of(&self.divide(job, group, spec.files(job, spec.rows)))?;
+        let source = source(job, &spec, &lists, &NewFiles::new(job.table.storage()))?;
+        self.survey(source, lists.len(), sample, cancel).await.map(drop)
+    }
+
+    /// Adds to `sample` what so many `readers` find, and returns their live rows.
+    async fn survey(
+        &self,
+        source: Source,
+        readers: usize,
+        sample: &mut Sample,
+        cancel: &CancellationToken,
+    ) -> Result<u64> {
+        let mut live_rows = 0;
+        for answer in self.cluster.run(source, Shape::Each(Step::Survey, readers), cancel).await? {
+            let (rows, keys) = answer.split_first_chunk().ok_or_else(|| error!(Internal, "a sample is cut short"))?;
+            live_rows += u64::from_le_bytes(*rows);
+            sample.merge(keys)?;
+        }
+        Ok(live_rows)
     }
 
     /// The group's new files, which are stored for good, and its live rows.
@@ -105,10 +144,11 @@ impl Distributor {
         &self,
         job: &Job,
         group: &Group,
+        round: &Round,
         run: u64,
         files: &NewFiles,
         cancel: &CancellationToken,
-    ) -> Result<(Vec<DataFile>, u64)> {
+    ) -> Result<(Outputs, u64)> {
         group.tasks.iter().try_for_each(|task| task.check_allowed(job.table.storage()))?;
         let (target, is_large) = (job.settings.rules.target_file_size, Self::is_large(job, group));
         let mut ratio = 1.0;
@@ -118,44 +158,40 @@ impl Distributor {
             let estimate = size_ratio(&job.table, &job.format, &job.layout, &tasks, target);
             ratio = unless_cancelled(cancel, estimate).await?;
         }
-        let mut spec = TaskSpec::new(job, group, run, ratio);
-        let slices = self.divide(job, group, spec.files(job, spec.rows));
-        let (readers, lists) = (slices.len(), payloads_of(&slices)?);
-        let source = |spec: &TaskSpec| -> Result<Source> {
-            let payloads = [(SPEC.into(), pack(spec)?)].into_iter().chain(lists.iter().cloned()).collect();
-            let (storage, counters) = (job.table.storage().clone(), job.metrics.tasks.clone());
-            Ok(Source { payloads, storage, counters, files: files.clone() })
-        };
+        let mut spec = TaskSpec { round: round.clone(), ..TaskSpec::new(job, group, run, ratio) };
+        let lists = payloads_of(&self.divide(job, group, spec.files(job, spec.rows)))?;
+        let (readers, source) = (lists.len(), |spec: &TaskSpec| source(job, spec, &lists, files));
 
         let (mut shape, mut live_rows) = (Shape::Each(Step::Rewrite, readers), 0);
         if is_large && job.layout != Layout::Packed {
             let (started, mut sample) = (Instant::now(), Sample::new(spec.rows, spec.files(job, spec.rows)));
-            for answer in self.cluster.run(source(&spec)?, Shape::Each(Step::Survey, readers), cancel).await? {
-                let (rows, keys) =
-                    answer.split_first_chunk().ok_or_else(|| error!(Internal, "a sample is cut short"))?;
-                live_rows += u64::from_le_bytes(*rows);
-                sample.merge(keys)?;
-            }
+            live_rows = self.survey(source(&spec)?, readers, &mut sample, cancel).await?;
             let expected = spec.files(job, live_rows);
-            let buckets = if group.partition.is_some() { Buckets::Many } else { Buckets::One };
-            let Some(model) = sample.model(&job.layout, expected, buckets)? else { return Ok((Vec::new(), live_rows)) };
+            let buckets = if group.partition.is_some() { Buckets::AtLeast(self.slots) } else { Buckets::One };
+            let model = match round {
+                Round::Divide { model, .. } => Some(model.clone()),
+                _ => sample.model(&job.layout, round.whole(), expected, buckets)?.map(Arc::new),
+            };
+            let Some(model) = model else { return Ok((Outputs::default(), live_rows)) };
             job.metrics.buckets.add(model.buckets() as u64);
             job.metrics.sample_time.add_time_since(started);
-            let by_partition = ((expected / MIN_FILES_TO_SPREAD) as usize).clamp(1, (MAX_BLOCKS / readers).min(128));
-            spec.writers = if group.partition.is_some() { model.buckets() } else { by_partition };
-            spec.model = Some(Arc::new(model));
+            let wanted =
+                if group.partition.is_some() { model.buckets() } else { (expected / MIN_FILES_TO_SPREAD) as usize };
+            spec.writers = wanted.clamp(1, (MAX_BLOCKS / readers).min(MAX_WRITERS));
+            spec.model = Some(model);
             shape = Shape::Shuffle { readers, writers: spec.writers };
         }
 
-        let (started, mut outputs) = (Instant::now(), Vec::new());
+        let (started, mut outputs) = (Instant::now(), Outputs::default());
         for answer in self.cluster.run(source(&spec)?, shape, cancel).await? {
-            let output: TaskOutput = unpack(&answer)?;
-            live_rows += output.live_rows;
-            outputs.extend(output.files);
+            let own: TaskOutput = unpack(&answer)?;
+            live_rows += own.live_rows;
+            outputs.files.extend(own.outputs.files);
+            outputs.buckets.extend(own.outputs.buckets);
         }
         job.metrics.write_time.add_time_since(started);
-        files.keep_only(&BTreeSet::from_iter(outputs.iter().map(|file| &*file.path))).await;
-        for file in outputs.iter().filter(|file| local_path(&file.path).is_some()) {
+        files.keep_only(&BTreeSet::from_iter(outputs.files.iter().map(|file| &*file.path))).await;
+        for file in outputs.files.iter().filter(|file| local_path(&file.path).is_some()) {
             if !job.table.storage().exists(&file.path).await? {
                 bail!(Storage, "an executor wrote {} where the client cannot see it; use shared storage", file.path);
             }

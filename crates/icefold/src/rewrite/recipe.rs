@@ -50,6 +50,8 @@ pub(super) struct JobMetrics {
     pub(super) write_time: Counter,
     pub(super) commit_time: Counter,
     pub(super) buckets: Counter,
+    /// Over the input of a group that is arranged here.
+    pub(super) passes: Counter,
     pub(super) commits: Counter,
     pub(super) commit_attempts: Counter,
     pub(super) groups_planned_again: Counter,

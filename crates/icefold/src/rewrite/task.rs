@@ -12,7 +12,7 @@ use icefold_base::resources::unless_cancelled;
 use icefold_base::{bail, error};
 use icefold_data::deletes;
 use icefold_data::read::DeletedRows;
-use icefold_data::write::{Clusterer, Keying, Sample, Writer};
+use icefold_data::write::{Clusterer, Keying, Pass, Sample, Scatter, Writer};
 use icefold_sql::{Dialect, Statement};
 use icefold_storage::{NewFiles, Storage};
 use icefold_table::portable::{FileList, pack};
@@ -23,11 +23,12 @@ use tokio_util::sync::CancellationToken;
 use super::group::Run;
 use super::physical::below_repartition;
 use super::recipe::{JobMetrics, Recipe};
+use super::round::Outputs;
 use super::task_spec::{TaskOutput, TaskSpec};
 use super::work::Work;
 use super::{logical, private_state};
 use crate::session::cluster::{SPEC, Step, Task, answer, files_payload, shuffle_schema};
-use crate::session::error::Result;
+use crate::session::error::{Failure, Result};
 use crate::session::resources;
 
 type Output = BoxStream<'static, Result<RecordBatch>>;
@@ -93,19 +94,17 @@ impl Attempt {
     fn writer(&self) -> Result<Arc<Writer>> {
         // The rest is for the shuffle's buffers.
         let megabytes = (self.run.resources.memory_limit() / 4 * 3) >> 20;
-        self.run.writer(
-            &self.recipe,
-            self.spec.partition.as_ref(),
-            None,
-            self.spec.bytes_per_row,
-            &self.files,
-            megabytes,
-        )
+        let (name, partition) = (self.run.name(&self.recipe, &self.spec.round), self.spec.partition.as_ref());
+        self.run.writer(&self.recipe, partition, name, self.spec.bytes_per_row, &self.files, megabytes)
     }
 
-    fn clusterer(&self, writer: &Arc<Writer>) -> Result<Clusterer> {
+    /// The buckets of one of so many `writers`.
+    fn pass(&self, writer: usize, writers: usize) -> Result<Arc<Pass>> {
         let model = self.spec.model.clone().ok_or_else(|| error!(Internal, "a shuffle has no buckets"))?;
-        Ok(Clusterer::new(writer.clone(), Keying::Located(model)))
+        let buckets = Scatter::buckets_of(writer, writers, model.buckets());
+        let share =
+            if model.buckets() > 1 { model.shares()[buckets.clone()].iter().sum() } else { 1.0 / writers as f64 };
+        Ok(Arc::new(Pass::only(model, buckets, (share * self.spec.rows as f64) as u64, self.spec.round.divides())))
     }
 
     /// The number of live rows, and then their sample.
@@ -118,9 +117,9 @@ impl Attempt {
     }
 
     async fn scatter(self) -> Result<Output> {
-        let ((group, deleted, _), writer) = (self.own_files().await?, self.writer()?);
-        let (clusterer, recipe, writers) = (self.clusterer(&writer)?, self.recipe, self.spec.writers);
-        let context = Work::new(&recipe, group.tasks, &deleted, writer, self.spec.model)?.into_context(&recipe);
+        let ((group, deleted, _), writer, pass) = (self.own_files().await?, self.writer()?, self.pass(0, 1)?);
+        let (scatter, recipe) = (Scatter::new(writer.clone(), pass.clone(), self.spec.writers), self.recipe);
+        let context = Work::new(&recipe, group.tasks, &deleted, writer, Some(pass))?.into_context(&recipe);
         let plan = logical::for_groups(&recipe).await?;
         let rows =
             below_repartition(&plan).ok_or_else(|| error!(Internal, "rows that are only packed have no buckets"))?;
@@ -129,31 +128,38 @@ impl Attempt {
             let writer = UInt32Array::from(vec![writer as u32]);
             Ok(RecordBatch::try_new(shuffle_schema(), vec![Arc::new(writer), Arc::new(message)])?)
         };
-        let batches = rows.execute(0, context)?.map(move |batch| -> Result<_> {
-            Ok(stream::iter(clusterer.scatter(batch?.columns(), writers)?.into_iter().map(row_of)))
-        });
-        Ok(batches.try_flatten().boxed())
+        let next_run = move |reading: Option<(SendableRecordBatchStream, Scatter)>| async move {
+            let Some((mut batches, mut scatter)) = reading else { return Ok::<_, Failure>(None) };
+            let mut is_full = false;
+            while !is_full && let Some(batch) = batches.try_next().await? {
+                is_full = scatter.push(batch.columns())?;
+            }
+            let messages = stream::iter(scatter.messages().await?).map(row_of);
+            Ok(Some((messages, is_full.then_some((batches, scatter)))))
+        };
+        Ok(stream::try_unfold(Some((rows.execute(0, context)?, scatter)), next_run).try_flatten().boxed())
     }
 
     async fn write(&self, shuffled: Option<SendableRecordBatchStream>) -> Result<TaskOutput> {
         let output = match shuffled {
             Some(mut batches) => {
-                let clusterer = self.clusterer(&self.writer()?)?;
+                let pass = self.pass(self.task.partition, self.spec.writers)?;
+                let clusterer = Clusterer::new(self.writer()?, Keying::Located(pass.clone()));
                 while let Some(batch) = batches.try_next().await? {
                     for message in batch.column(1).as_binary::<i64>().iter().flatten() {
                         clusterer.receive(message).await?;
                     }
                     tokio::task::yield_now().await;
                 }
-                TaskOutput { files: clusterer.finish().await?, live_rows: 0 }
+                let outputs = Outputs { files: clusterer.finish().await?, buckets: pass.buckets_of_files() };
+                TaskOutput { outputs, live_rows: 0 }
             }
             None => {
                 let (group, deleted, live_rows) = self.own_files().await?;
                 let plan = logical::for_groups(&self.recipe).await?;
-                TaskOutput {
-                    files: self.run.write(&self.recipe, &plan, &group, &deleted, &self.files).await?,
-                    live_rows,
-                }
+                let outputs =
+                    self.run.write(&self.recipe, &plan, &group, &self.spec.round, &deleted, &self.files).await?;
+                TaskOutput { outputs, live_rows }
             }
         };
         self.files.sync().await?;

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use icefold_curve::buckets::KeyModel;
 use icefold_sql::ast::{Name, Optimize, Strategy};
-use icefold_table::manifest::DataFile;
 use icefold_table::partition::Partition;
 use icefold_table::portable::PortableTable;
 use icefold_table::select::Group;
 use serde::{Deserialize, Serialize};
 
 use super::recipe::Recipe;
+use super::round::{Outputs, Round};
 
 /// What every task of a group is told.
 #[derive(Serialize, Deserialize)]
@@ -21,6 +21,7 @@ pub(super) struct TaskSpec {
     pub(super) layout: String,
     pub(super) is_clustering: bool,
     pub(super) run: u64,
+    pub(super) round: Round,
     pub(super) partition: Option<Partition>,
     /// Of the whole group, deleted ones too.
     pub(super) rows: u64,
@@ -32,7 +33,7 @@ pub(super) struct TaskSpec {
 /// The answer of a task that writes.
 #[derive(Serialize, Deserialize)]
 pub(super) struct TaskOutput {
-    pub(super) files: Vec<DataFile>,
+    pub(super) outputs: Outputs,
     /// The live rows of its files, if it read any itself.
     pub(super) live_rows: u64,
 }
@@ -52,6 +53,7 @@ impl TaskSpec {
             layout: recipe.layout.fingerprint(),
             is_clustering: recipe.is_clustering,
             run,
+            round: Round::Only,
             partition: group.partition.clone(),
             rows,
             bytes_per_row: ratio * group.bytes() as f64 / u64::max(rows, 1) as f64,

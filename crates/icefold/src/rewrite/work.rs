@@ -9,9 +9,8 @@ use arrow::array::{AsArray, Int64Array, LargeStringArray, RecordBatch, UInt64Arr
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::execution::TaskContext;
 use icefold_base::error;
-use icefold_curve::buckets::KeyModel;
 use icefold_data::read::{DeletedRows, Reader};
-use icefold_data::write::{Bucketed, Copyable, Sorted, Writer};
+use icefold_data::write::{Bucketed, Copyable, Pass, Sorted, Writer};
 use icefold_table::layout::Layout;
 use icefold_table::manifest::DataFile;
 use icefold_table::scan::{ScanPlan, ScanTask};
@@ -33,7 +32,7 @@ pub(super) struct Work {
     pub(super) rows: u64,
     pub(super) writer: Arc<Writer>,
     /// `None` for bin-packing.
-    pub(super) model: Option<Arc<KeyModel>>,
+    pub(super) pass: Option<Arc<Pass>>,
     /// The files that bypass the scan.
     pub(super) copies: Vec<Copyable>,
     /// The live rows of each row group, if the scan is of one file that keeps them apart.
@@ -50,13 +49,13 @@ impl Work {
         tasks: Vec<Arc<ScanTask>>,
         deleted: &Arc<DeletedRows>,
         writer: Arc<Writer>,
-        model: Option<Arc<KeyModel>>,
+        pass: Option<Arc<Pass>>,
     ) -> Result<Self> {
         let rows = tasks.iter().map(|task| deleted.live_rows(task)).sum();
-        let batch_bytes = writer.budget.batch_bytes(recipe.state.config().target_partitions());
-        let scan = scan(recipe, ScanPlan { tasks, ..ScanPlan::default() }, Some(deleted.clone()), batch_bytes)?;
+        let scan =
+            scan(recipe, ScanPlan { tasks, ..ScanPlan::default() }, Some(&writer))?.with_deleted(Some(deleted.clone()));
         let (copies, row_groups, bucketed, sorted) = Default::default();
-        Ok(Self { scan, rows, writer, model, copies, row_groups, bucketed, sorted })
+        Ok(Self { scan, rows, writer, pass, copies, row_groups, bucketed, sorted })
     }
 
     /// The context in which the plan does this work.
@@ -72,18 +71,18 @@ impl Work {
 }
 
 /// Reads `files` whole. Packing keeps their order, and so has one partition, which still keeps all threads busy.
-pub(super) fn scan(
-    recipe: &Recipe,
-    files: ScanPlan,
-    deleted: Option<Arc<DeletedRows>>,
-    batch_bytes: usize,
-) -> Result<ScanExec> {
-    let (threads, metrics) = (recipe.state.config().target_partitions(), recipe.metrics.tasks.read.clone());
-    let reader = Reader::new(&recipe.table, recipe.fields.clone(), Form::new(Strings::Coded))?;
-    let reader = reader.with_batch_size(BATCH_ROWS, batch_bytes);
-    let (partitions, ahead) = if recipe.layout == Layout::Packed { (1, threads + 1) } else { (threads, 1) };
-    Ok(ScanExec::for_rewrite(&recipe.table, files, reader, partitions, metrics)
-        .with_deleted(deleted)
+///
+/// It keeps to the memory of `writer`. A scan that is only shown has none.
+pub(super) fn scan(recipe: &Recipe, files: ScanPlan, writer: Option<&Writer>) -> Result<ScanExec> {
+    let mut readers = recipe.state.config().target_partitions();
+    let mut reader = Reader::new(&recipe.table, recipe.fields.clone(), Form::new(Strings::Coded))?;
+    if let Some(Writer { budget, resources, .. }) = writer {
+        readers = budget.readers(resources.threads, recipe.fields.len());
+        reader = reader.with_batch_size(BATCH_ROWS, budget.batch_bytes(readers));
+        reader = reader.with_fetch_limit(budget.fetch_bytes(readers), &resources.temp);
+    }
+    let (partitions, ahead) = if recipe.layout == Layout::Packed { (1, readers + 1) } else { (readers, 1) };
+    Ok(ScanExec::for_rewrite(&recipe.table, files, reader, partitions, recipe.metrics.tasks.read.clone())
         .reading_ahead(ahead))
 }
 

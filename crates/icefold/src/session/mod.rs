@@ -20,6 +20,7 @@ use icefold_storage::Cache;
 use icefold_table::Table;
 use icefold_table::schema::UTC;
 use parking_lot::Mutex;
+pub use resources::DefaultMemoryLimit;
 pub(crate) use resources::resources;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;

@@ -1,20 +1,48 @@
 //! A session's memory pool, temporary folder and threads, as the crates below DataFusion take them.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Weak};
 
 use datafusion::execution::TaskContext;
+use datafusion::execution::disk_manager::{DEFAULT_MAX_TEMP_DIRECTORY_SIZE, DiskManager};
 use datafusion::execution::memory_pool::{self, MemoryConsumer, MemoryLimit, MemoryReservation};
 use icefold_base::resources::{MemoryPool, Reservation, Resources};
+use icefold_base::temp_space::TempSpace;
+use parking_lot::Mutex;
+
+/// A thread that reads or encodes needs about this much memory.
+const BYTES_PER_THREAD: usize = 32 << 20;
+
+/// As an extension of a session's configuration, says that its pool's limit is a default and nobody's choice.
+#[derive(Debug)]
+pub struct DefaultMemoryLimit;
 
 /// The session's memory pool, temporary folder and parallelism.
 pub(crate) fn resources(context: &TaskContext) -> Resources {
-    let disk = &context.runtime_env().disk_manager;
-    let temp_dir = disk.tmp_files_enabled().then(|| disk.temp_dir_paths().pop().unwrap_or_else(std::env::temp_dir));
+    let (config, memory) = (context.session_config(), Pool(context.memory_pool().clone()));
     Resources {
-        memory: Arc::new(Pool(context.memory_pool().clone())),
-        temp_dir,
-        threads: context.session_config().target_partitions(),
+        is_limit_chosen: memory.limit().is_some() && config.get_extension::<DefaultMemoryLimit>().is_none(),
+        threads: config.target_partitions().min(memory.limit().map_or(usize::MAX, |all| all / BYTES_PER_THREAD).max(2)),
+        memory: Arc::new(memory),
+        temp: temp_space(&context.runtime_env().disk_manager),
     }
+}
+
+fn temp_space(disk: &Arc<DiskManager>) -> TempSpace {
+    /// DataFusion counts only files that have names, so ours are counted here, for all sessions of one disk manager.
+    static USED: Mutex<Vec<(Weak<DiskManager>, Arc<AtomicU64>)>> = Mutex::new(Vec::new());
+    if !disk.tmp_files_enabled() {
+        return TempSpace::default();
+    }
+    let (mut all, own) = (USED.lock(), Arc::downgrade(disk));
+    all.retain(|entry| entry.0.strong_count() > 0);
+    let used = all.iter().find(|entry| entry.0.ptr_eq(&own)).map(|entry| entry.1.clone()).unwrap_or_else(|| {
+        let used = Arc::<AtomicU64>::default();
+        all.push((own, used.clone()));
+        used
+    });
+    let limit = Some(disk.max_temp_directory_size()).filter(|&limit| limit != DEFAULT_MAX_TEMP_DIRECTORY_SIZE);
+    TempSpace::new(disk.temp_dir_paths().pop().unwrap_or_else(std::env::temp_dir), limit, used)
 }
 
 #[derive(Debug)]

@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 use iceberg::TableUpdate;
 use iceberg::spec::{FormatVersion, SnapshotReference, SnapshotRetention, Transform};
 use icefold::{Catalog, ErrorKind, IcefoldContext, RewriteResult, TableName};
-use icefold_base::resources::{Resources, Unlimited};
+use icefold_base::resources::Resources;
 use icefold_commit::{Change, Kind, Outcome, ReadSet, RowDelete, cleanup};
 use icefold_data::deletes;
 use icefold_data::read::{DeletedRows, Reader};
@@ -327,12 +327,5 @@ impl Lake {
 }
 
 async fn deleted_rows(table: &Table, tasks: &[Arc<ScanTask>]) -> DeletedRows {
-    deletes::find(
-        table,
-        tasks,
-        &Predicate::ALWAYS,
-        &Resources { memory: Arc::new(Unlimited), temp_dir: None, threads: 2 },
-    )
-    .await
-    .unwrap()
+    deletes::find(table, tasks, &Predicate::ALWAYS, &Resources::unlimited(2)).await.unwrap()
 }

@@ -49,10 +49,24 @@ async fn spilled_rows_are_clustered_and_sorted_all_the_same() {
 }
 
 #[tokio::test]
+async fn with_nowhere_to_spill_it_makes_more_passes() {
+    let lake = lake(33, DiskManagerMode::Disabled).await;
+    let before = lake.numbers(CHECKSUM).await;
+    let plan = lake.sql("EXPLAIN ANALYZE OPTIMIZE t ZORDER BY a, id").await;
+    let plan = arrow::util::pretty::pretty_format_batches(&plan).unwrap().to_string();
+    assert!(plan.contains("passes=") && !plan.contains("passes=1]") && !plan.contains("passes=1,"), "{plan}");
+    assert_eq!(lake.numbers(CHECKSUM).await, before);
+    assert_eq!((lake.snapshots().await, lake.strays().await), (2, vec![]));
+}
+
+#[tokio::test]
 async fn too_little_memory_or_nowhere_to_spill_is_a_clear_error() {
-    for (megabytes, disk) in [(8, DiskManagerMode::OsTmpDirectory), (33, DiskManagerMode::Disabled)] {
+    let insert = "INSERT INTO t SELECT * FROM t";
+    for (megabytes, disk, sql) in
+        [(8, DiskManagerMode::OsTmpDirectory, "OPTIMIZE t ZORDER BY a, id"), (40, DiskManagerMode::Disabled, insert)]
+    {
         let lake = lake(megabytes, disk).await;
-        assert_eq!(kind(lake.try_sql("OPTIMIZE t ZORDER BY a, id").await), ErrorKind::Resources);
+        assert_eq!(kind(lake.try_sql(sql).await), ErrorKind::Resources);
         assert_eq!((lake.snapshots().await, lake.strays().await), (1, vec![]));
     }
 }

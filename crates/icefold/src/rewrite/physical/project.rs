@@ -33,14 +33,14 @@ impl Project {
 
     /// The expressions, where the calls of `range_id` have the ranges of the first key, the second, and so on.
     fn bound(&self, call: &Call) -> Result<Vec<Arc<dyn PhysicalExpr>>> {
-        let model = Work::of(&call.context)?.model.clone().ok_or_else(|| error!(Internal, "a group has no sample"))?;
+        let pass = Work::of(&call.context)?.pass.clone().ok_or_else(|| error!(Internal, "a group has no sample"))?;
         let (mut exprs, input, options) =
             (self.exprs.clone(), call.input()?.schema(), call.context.session_config().options());
         let is_range_id = |expr: &&mut Arc<dyn PhysicalExpr>| {
             ScalarFunctionExpr::try_downcast_func::<RangeId>(expr.as_ref()).is_some()
         };
         for (key, expr) in exprs.iter_mut().filter(is_range_id).enumerate() {
-            let (function, arguments) = (RangeId::bound(&model.ranges, key), expr.children().into_iter().cloned());
+            let (function, arguments) = (RangeId::bound(&pass.model.ranges, key), expr.children().into_iter().cloned());
             *expr = Arc::new(ScalarFunctionExpr::try_new(
                 Arc::new(function.into()),
                 arguments.collect(),

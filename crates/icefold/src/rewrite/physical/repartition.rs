@@ -27,8 +27,8 @@ impl Operator for RangeRepartition {
 
     fn execute(&self, call: Call) -> Result<Batches> {
         let (work, metrics) = (Work::of(&call.context)?, self.0.clone());
-        let model = work.model.clone().ok_or_else(|| error!(Internal, "a group has no buckets"))?;
-        let clusterer = Arc::new(Clusterer::new(work.writer.clone(), Keying::Located(model)));
+        let pass = work.pass.clone().ok_or_else(|| error!(Internal, "a group has no buckets"))?;
+        let clusterer = Arc::new(Clusterer::new(work.writer.clone(), Keying::Located(pass)));
         let divide = async move {
             let (started, mut readers) = (Instant::now(), JoinSet::new());
             // Each task routes the rows that it has read, so that none changes threads.
@@ -53,6 +53,7 @@ impl Operator for RangeRepartition {
     }
 
     fn metrics(&self) -> MetricsSet {
-        metrics_set(&[&figures(&self.0.tasks.write.repartition)[..], &[("buckets", self.0.buckets.get())]].concat())
+        let own = [("buckets", self.0.buckets.get()), ("passes", self.0.passes.get())];
+        metrics_set(&[&figures(&self.0.tasks.write.repartition)[..], &own].concat())
     }
 }

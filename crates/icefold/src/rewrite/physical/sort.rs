@@ -1,4 +1,4 @@
-//! Puts the rows of each bucket in order. A bucket that does not fit in memory is divided, and spilled again.
+//! Puts the rows of each bucket in order. One that is too large to load is taken a piece at a time.
 
 use std::sync::Arc;
 use std::time::Instant;

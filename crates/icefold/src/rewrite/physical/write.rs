@@ -26,7 +26,7 @@ impl Operator for WriteFiles {
         let (work, mut input, metrics) = (Work::of(&call.context)?, call.read(0)?, self.0.clone());
         let write = async move {
             let mut started = Instant::now();
-            let files = if work.model.is_some() {
+            let files = if work.pass.is_some() {
                 input.try_collect::<Vec<_>>().await?;
                 started = Instant::now();
                 let sorted = work.sorted.lock().take();
