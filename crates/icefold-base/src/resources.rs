@@ -68,6 +68,12 @@ pub const MEMORY_FLOOR: usize = 32 << 20;
 /// What a pool without a limit is taken to have, so that a table larger than the machine's memory still spills.
 const ASSUMED_LIMIT: usize = 4 << 30;
 
+/// How many of `threads` a memory limit has room for.
+pub fn affordable_threads(threads: usize, memory_limit: usize) -> usize {
+    const BYTES_PER_THREAD: usize = 64 << 20;
+    threads.min((memory_limit / BYTES_PER_THREAD).max(2))
+}
+
 impl Resources {
     /// No limit on memory, and the system's temporary folder.
     pub fn unlimited(threads: usize) -> Self {
@@ -145,7 +151,7 @@ impl Budget {
         threads.min((self.cap / 5 / ((2 << 20) + columns * (192 << 10))).max(2))
     }
 
-    /// How much of a remote file each of `readers` may hold in memory.
+    /// How much of a file each of `readers` may hold in memory.
     pub fn fetch_bytes(&self, readers: usize) -> usize {
         (self.cap / 8 / readers.max(1)).max(8 << 20)
     }

@@ -87,10 +87,8 @@ impl TempFile {
     }
 
     /// Reads what was written.
-    pub fn read(&self, start: u64, length: usize) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; length];
-        self.read_exact_at(start, &mut bytes).map_err(|cause| failed(&self.folder, &cause))?;
-        Ok(bytes)
+    pub fn read(&self, start: u64, buffer: &mut [u8]) -> Result<()> {
+        self.read_exact_at(start, buffer).map_err(|cause| failed(&self.folder, &cause))
     }
 }
 
@@ -120,7 +118,9 @@ mod tests {
         let (first, second) = (space.create().unwrap(), space.create().unwrap());
         assert_eq!([first.extend(60), second.extend(41), first.extend(30)], [Some(0), None, Some(60)]);
         first.write(60, b"abc").unwrap();
-        assert_eq!((first.read(61, 2).unwrap(), space.room()), (b"bc".to_vec(), 10));
+        let mut read = [0; 2];
+        first.read(61, &mut read).unwrap();
+        assert_eq!((&read, space.room()), (b"bc", 10));
         drop(first);
         assert_eq!(second.extend(100), Some(0));
     }

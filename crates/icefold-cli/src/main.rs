@@ -58,8 +58,10 @@ fn main() -> ExitCode {
 }
 
 fn run(flags: &Flags, inputs: Vec<Input>) -> Result<(), Failure> {
+    // The allocator keeps memory for each thread.
+    let workers = icefold_base::resources::affordable_threads(flags.threads(), flags.memory_limit());
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    let runtime = builder.worker_threads(flags.threads()).thread_stack_size(STACK_BYTES).enable_all().build()?;
+    let runtime = builder.worker_threads(workers).thread_stack_size(STACK_BYTES).enable_all().build()?;
     let outcome = run_in(&runtime, flags, inputs);
     // Whatever still runs was cancelled, and has not noticed. Writers have been waited for.
     runtime.shutdown_timeout(Duration::from_millis(500));

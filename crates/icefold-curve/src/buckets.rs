@@ -91,12 +91,25 @@ impl Tree {
 
     /// Shares `rows` out among the leaves that get any. A row's tiebreak is its number plus `first_row`.
     pub fn route(&self, ids: &[impl AsRef<[u32]>], first_row: usize, rows: Vec<u32>, out: &mut Vec<(usize, Vec<u32>)>) {
+        // Rows that lie close together pass most cuts as one.
+        let bounds = |ids: &[u32]| ids.iter().fold((u32::MAX, 0), |(low, high), &id| (low.min(id), high.max(id)));
+        let is_whole = ids.first().is_some_and(|own| own.as_ref().len() == rows.len());
+        let (mut tree, mut known) = (self, vec![None; ids.len()]);
+        while let (Self::Node(cut, children), true) = (tree, is_whole)
+            && let Some(slab) = cut.only_slab(*known[cut.key].get_or_insert_with(|| bounds(ids[cut.key].as_ref())))
+        {
+            tree = &children[slab];
+        }
+        tree.descend(ids, first_row, rows, out);
+    }
+
+    fn descend(&self, ids: &[impl AsRef<[u32]>], first_row: usize, rows: Vec<u32>, out: &mut Vec<(usize, Vec<u32>)>) {
         match self {
             _ if rows.is_empty() => {}
             Self::Leaf(leaf) => out.push((*leaf, rows)),
             Self::Node(cut, children) => {
                 let slabs = split(cut, ids[cut.key].as_ref(), first_row, &rows);
-                children.iter().zip(slabs).for_each(|(child, rows)| child.route(ids, first_row, rows, out));
+                children.iter().zip(slabs).for_each(|(child, rows)| child.descend(ids, first_row, rows, out));
             }
         }
     }
@@ -112,9 +125,10 @@ impl Tree {
 
 /// The rows of each slab of `cut`, in their order.
 pub fn split(cut: &Cut, ids: &[u32], first_row: usize, rows: &[u32]) -> Vec<Vec<u32>> {
+    let slab_of = |&row: &u32| cut.slab_of(ids[row as usize], row.wrapping_add(first_row as u32));
     let mut slabs: Vec<Vec<u32>> =
         (0..cut.slabs()).map(|_| Vec::with_capacity(rows.len() / cut.slabs() * 9 / 8)).collect();
-    rows.iter().for_each(|&row| slabs[cut.slab_of(ids[row as usize], row.wrapping_add(first_row as u32))].push(row));
+    rows.iter().for_each(|row| slabs[slab_of(row)].push(*row));
     slabs
 }
 

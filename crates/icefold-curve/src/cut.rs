@@ -62,7 +62,17 @@ impl Cut {
     #[inline]
     pub fn slab_of(&self, id: u32, tiebreak: u32) -> usize {
         let place = coordinate(id, tiebreak);
-        self.starts.partition_point(|&start| start <= place)
+        match self.starts[..] {
+            [only] => usize::from(only <= place),
+            // Without a branch, which the processor could not predict.
+            ref few @ [_, _, ..] if few.len() <= 8 => few.iter().map(|&start| usize::from(start <= place)).sum(),
+            ref many => many.partition_point(|&start| start <= place),
+        }
+    }
+
+    /// The slab of all rows whose range ids lie between these two, if that is one slab whatever their tiebreaks.
+    pub(crate) fn only_slab(&self, (lowest, highest): (u32, u32)) -> Option<usize> {
+        Some(self.slab_of(lowest, 0)).filter(|&slab| slab == self.slab_of(highest, u32::MAX))
     }
 }
 

@@ -111,8 +111,8 @@ fn each_integer(
 /// Checks a chunk's page headers against its footer. A page's checksum leaves out its header, and a wrong count
 /// there would move every later value to another row.
 ///
-/// `open` reads on from a place that is counted from the chunk's start. Returns each data page's number of values and
-/// its size once decompressed.
+/// `open` reads on from a place that is counted from the chunk's start. Returns each page's number of values, which for
+/// a dictionary is none, and its size once decompressed.
 pub(crate) fn check_headers<R: Read>(
     chunk: &ColumnChunkMetaData,
     open: impl Fn(u64) -> Result<R>,
@@ -122,9 +122,9 @@ pub(crate) fn check_headers<R: Read>(
     while start < chunk.compressed_size() as u64 && values < chunk.num_values() {
         let header = PageHeader::read(open(start)?)?;
         start += (header.bytes + header.body_bytes) as u64;
+        pages.push((header.data.as_ref().map_or(0, |page| page.values.max(0) as usize), header.plain_bytes));
         let Some(page) = header.data else { continue };
         values += i64::from(page.values);
-        pages.push((page.values.max(0) as usize, header.plain_bytes));
         let is_used = |encoding: Encoding| encoding as i32 == page.encoding;
         let is_listed = match chunk.page_encoding_stats_mask() {
             Some(of_data_pages) => of_data_pages.encodings().any(is_used),

@@ -219,8 +219,9 @@ impl ChunkReader for Ranges {
                 Err(ends_early(start))
             }
             Held::Copied(file, bytes) => {
-                let read = file.read(start - bytes.start, length);
-                read.map(Into::into).map_err(|cause| ParquetError::External(cause.into()))
+                let mut read = vec![0; length];
+                file.read(start - bytes.start, &mut read).map_err(|cause| ParquetError::External(cause.into()))?;
+                Ok(read.into())
             }
         }
     }

@@ -50,12 +50,13 @@ impl Part {
         if let Self::Memory(bytes) = self { bytes.len() } else { 0 }
     }
 
-    /// Waits for the disk. What is in memory needs no fetching.
-    fn fetch(&self) -> Result<Vec<u8>> {
-        match self {
-            Self::Memory(_) => Ok(Vec::new()),
-            Self::Disk { file, start, length, .. } => file.read(*start, *length),
-        }
+    /// What is in memory needs none.
+    fn buffer(&self) -> Vec<u8> {
+        if let Self::Disk { length, .. } = self { vec![0; *length] } else { Vec::new() }
+    }
+
+    fn fetch(&self, buffer: &mut [u8]) -> Result<()> {
+        if let Self::Disk { file, start, .. } = self { file.read(*start, buffer) } else { Ok(()) }
     }
 
     fn open<'a>(&'a self, fetched: &'a [u8]) -> Result<Cow<'a, [u8]>> {
@@ -90,8 +91,14 @@ impl Block {
         matches!(self.data, Part::Disk { .. })
     }
 
-    pub(super) fn fetch(&self, with_data: bool) -> Result<Fetched> {
-        Ok(Fetched { data: if with_data { self.data.fetch()? } else { Vec::new() }, keys: self.keys.fetch()? })
+    /// Room for its keys, and perhaps its data.
+    pub(super) fn buffers(&self, with_data: bool) -> Fetched {
+        Fetched { data: if with_data { self.data.buffer() } else { Vec::new() }, keys: self.keys.buffer() }
+    }
+
+    /// Fills those, and waits for the disk.
+    pub(super) fn fetch(&self, buffers: &mut Fetched) -> Result<()> {
+        self.data.fetch(&mut buffers.data).and_then(|()| self.keys.fetch(&mut buffers.keys))
     }
 
     /// The keys and weights of all rows.

@@ -136,3 +136,11 @@ fn has_too_few_repeats<T: Hash + Eq>(lengths: &[usize], value: impl Fn(usize, us
     }));
     places.len() - distinct.len() < 18
 }
+
+/// Whether a sample of 2,000 values or more has so few repeats that it must come from too many for a dictionary.
+pub(crate) fn hardly_repeat<T: Hash + Eq>(sample: impl Iterator<Item = T>) -> bool {
+    const LEAST_VALUES: usize = 500_000;
+    let mut count = 0;
+    let distinct: HashSet<T> = sample.inspect(|_| count += 1).collect();
+    count >= 2000 && count - distinct.len() < count * count / (2 * LEAST_VALUES)
+}

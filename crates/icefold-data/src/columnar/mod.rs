@@ -21,7 +21,7 @@ pub(crate) use flat::{Flat, keep_used};
 use icefold_base::resources::in_parallel;
 use icefold_base::{Result, bail};
 use icefold_table::schema::flatten;
-pub(crate) use intern::{Limits, intern};
+pub(crate) use intern::{Limits, hardly_repeat, intern};
 pub(crate) use shared::SharedDictionary;
 pub(crate) use spool::{MAX_LOADED_BYTES, Router, Spool};
 pub(crate) use spools::Spools;
@@ -102,6 +102,15 @@ impl Chunk {
 
     pub(crate) fn bytes(&self) -> usize {
         self.columns.iter().map(Column::bytes).sum()
+    }
+
+    /// The part of that in plain texts and nested columns. Every step copies those, and so they take twice the room.
+    pub(crate) fn copied_bytes(&self) -> usize {
+        let is_copied = |column: &&Column| match column {
+            Column::Flat(flat) => flat.codes.is_none() && matches!(flat.values, Values::Bytes(_)),
+            Column::Arrow(_) => true,
+        };
+        self.columns.iter().filter(is_copied).map(Column::bytes).sum()
     }
 
     /// What `join` makes of the pieces that `chunks` have of each column, on all cores.

@@ -10,7 +10,7 @@ use icefold_base::{Result, bail};
 
 use super::block::Fetched;
 use super::values::pick;
-use super::{Block, Chunk, Column, Limits, Store, Weights};
+use super::{Block, Chunk, Column, Flat, Limits, Store, Values, Weights};
 
 /// What ordering takes for each row: its number, twice, and its position on the curve, twice.
 const WORKING_BYTES_PER_ROW: usize = 16;
@@ -18,6 +18,8 @@ const WORKING_BYTES_PER_ROW: usize = 16;
 pub(crate) const MAX_LOADED_BYTES: usize = 1 << 30;
 /// What a dictionary that serves many row groups may take.
 const SHARED_DICTIONARY: Limits = Limits { bytes: 16 << 20 };
+/// One of numbers serves less, since those hash fast. Larger ones are tried for each row group.
+const SHARED_NUMBERS: Limits = Limits { bytes: 512 << 10 };
 /// Blocks are read in tasks of about this many bytes, and this many tasks at once.
 const BYTES_PER_TASK: usize = 1 << 20;
 const TASKS_AT_ONCE: usize = 6;
@@ -67,15 +69,20 @@ impl Piece {
         if matches!(self.held, Held::Loose(_)) { self.bytes } else { 0 }
     }
 
-    fn fetch(&self, with_data: bool) -> Result<Fetched> {
+    /// Made here, since each thread that waits for the disk would keep memory of its own.
+    fn buffers(&self, with_data: bool) -> Fetched {
         match &self.held {
-            Held::Loose(_) => Ok(Fetched::default()),
-            Held::Packed(block, _) => block.fetch(with_data),
+            Held::Loose(_) => Fetched::default(),
+            Held::Packed(block, _) => block.buffers(with_data),
         }
     }
 }
 
 impl Opened {
+    fn fetch(&mut self) -> Result<()> {
+        if let Held::Packed(block, _) = &self.piece.held { block.fetch(&mut self.fetched) } else { Ok(()) }
+    }
+
     /// The keys and weights of its rows, and which rows of the block those are, unless they are all.
     fn keys(&self, data_columns: usize) -> Result<(Chunk, Weights, Option<Vec<u32>>)> {
         let (block, selection) = match &self.piece.held {
@@ -322,18 +329,30 @@ impl Spool {
     }
 
     /// All rows as one chunk. The columns that have `limits` get a dictionary if one fits them.
-    pub(crate) async fn load(self, limits: impl Fn(usize) -> Option<Limits> + Send + Sync + 'static) -> Result<Chunk> {
+    pub(crate) async fn load(
+        self,
+        limits: impl Fn(usize, &Column) -> Option<Limits> + Send + Sync + 'static,
+    ) -> Result<Chunk> {
         let (rows, chunks): (_, Vec<Chunk>) = (self.rows, self.into_chunks().try_collect().await?);
         if rows == 0 || chunks.iter().map(|chunk| chunk.rows).sum::<usize>() != rows {
             bail!(Internal, "{rows} rows were to be loaded, and another number was");
         }
-        let columns = Chunk::join(chunks, move |place, pieces| Column::unify(pieces, limits(place))).await?;
+        let columns = Chunk::join(chunks, move |place, pieces| {
+            let limits = pieces.first().and_then(|first| limits(place, first));
+            Column::unify(pieces, limits)
+        })
+        .await?;
         Ok(Chunk { columns, rows })
     }
 
     /// Loads rows that will be cut into many row groups. Only the first `data_columns` get dictionaries.
     pub(crate) async fn load_shared(self, data_columns: usize) -> Result<Chunk> {
-        self.load(move |column| (column < data_columns).then_some(SHARED_DICTIONARY)).await
+        let limits = move |place: usize, column: &Column| match column {
+            _ if place >= data_columns => None,
+            Column::Flat(Flat { values: Values::Narrow(_) | Values::Wide(_), .. }) => Some(SHARED_NUMBERS),
+            _ => Some(SHARED_DICTIONARY),
+        };
+        self.load(limits).await
     }
 
     /// Packs the loose rows into `store`, in runs of about `run_bytes`.
@@ -366,11 +385,11 @@ async fn run<R>(
     work: Arc<impl Fn(Opened) -> Result<R>>,
 ) -> Result<Vec<R>> {
     let is_on_disk = pieces.iter().any(|own| matches!(&own.1.held, Held::Packed(block, _) if block.is_on_disk()));
-    let open = move || {
-        let open =
-            |(first_row, piece): (usize, Piece)| Ok(Opened { fetched: piece.fetch(with_data)?, piece, first_row });
-        pieces.into_iter().map(open).collect::<Result<Vec<_>>>()
-    };
-    let opened = if is_on_disk { tokio::task::spawn_blocking(open).await? } else { open() }?;
+    let open = |(first_row, piece): (usize, Piece)| Opened { fetched: piece.buffers(with_data), piece, first_row };
+    let mut opened = Vec::from_iter(pieces.into_iter().map(open));
+    if is_on_disk {
+        let fetch = move || opened.iter_mut().try_for_each(Opened::fetch).map(|()| opened);
+        opened = tokio::task::spawn_blocking(fetch).await??;
+    }
     opened.into_iter().map(&*work).collect()
 }

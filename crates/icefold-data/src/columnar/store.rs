@@ -20,7 +20,7 @@ use crate::metrics::StageMetrics;
 const MAX_BLOCK_BYTES: usize = 2 << 20;
 /// Packed rows come from the page cache about as fast as from our own memory. So unless someone chose the limit,
 /// no more of them stay in memory than this for each thread.
-const KEPT_BYTES_PER_THREAD: usize = 256 << 20;
+const KEPT_BYTES_PER_THREAD: usize = 384 << 20;
 
 /// Where the blocks of one stage go.
 #[derive(Debug)]
@@ -35,6 +35,8 @@ pub(crate) struct Store {
     metrics: Arc<StageMetrics>,
     rows: AtomicU64,
     stored_bytes: AtomicU64,
+    /// What they take once unpacked, and the part of that in texts and nested columns.
+    unpacked_bytes: [AtomicU64; 2],
     is_full: AtomicBool,
 }
 
@@ -77,15 +79,33 @@ impl Store {
     }
 
     fn of_shape(shape: Arc<Shape>, budget: &Arc<Budget>, temp: &TempSpace, metrics: &Arc<StageMetrics>) -> Self {
-        let (file, rows, stored_bytes, is_full) = Default::default();
+        let (file, rows, stored_bytes, unpacked_bytes, is_full) = Default::default();
         let (budget, temp, metrics) = (budget.clone(), temp.clone(), metrics.clone());
-        Self { shape, budget, temp, keeps: None, expected_rows: 0, file, metrics, rows, stored_bytes, is_full }
+        Self {
+            shape,
+            budget,
+            temp,
+            keeps: None,
+            expected_rows: 0,
+            file,
+            metrics,
+            rows,
+            stored_bytes,
+            unpacked_bytes,
+            is_full,
+        }
     }
 
     /// What a packed row has taken on average.
     pub(crate) fn bytes_per_row(&self) -> Option<f64> {
         let rows = self.rows.load(Ordering::Relaxed);
         (rows > 0).then(|| self.stored_bytes.load(Ordering::Relaxed) as f64 / rows as f64)
+    }
+
+    /// The share of the rows' bytes that [`Chunk::copied_bytes`] would count.
+    pub(crate) fn copied_share(&self) -> f64 {
+        let [all, copied] = self.unpacked_bytes.each_ref().map(|bytes| bytes.load(Ordering::Relaxed));
+        (copied as f64 / all.max(1) as f64).min(1.0)
     }
 
     /// Whether a block found no room.
@@ -165,6 +185,8 @@ impl Store {
         let own = rows.iter().map(|&row| row as usize).take(weights.varying.len());
         bits::pack(pick(&weights.varying, own), &mut keys.0);
         let (unpacked, packed) = (data.1.unpacked + keys.1.unpacked, data.0.len() + keys.0.len());
+        self.unpacked_bytes[0].fetch_add(unpacked as u64, Ordering::Relaxed);
+        self.unpacked_bytes[1].fetch_add(data.1.unpacked_on_wire as u64, Ordering::Relaxed);
 
         let on_disk = if stays { None } else { self.spill([&data, &keys])? };
         let parts = match on_disk {

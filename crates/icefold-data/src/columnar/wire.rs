@@ -1,6 +1,8 @@
 //! Columns as bytes, for a block or a shuffle. Both ends run the same program, so this is no stored format.
 
-use arrow::array::{Array, BinaryArray, RecordBatch};
+use std::borrow::Cow;
+
+use arrow::array::{BinaryArray, RecordBatch};
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
@@ -80,23 +82,24 @@ impl Column {
 }
 
 fn write_flat(flat: &Flat, rows: &[u32], out: &mut Vec<u8>) -> Result<Written> {
+    let mut written = Written { unpacked: COLUMN_OVERHEAD, unpacked_on_wire: 0 };
     let (form, values, codes) = match flat.codes_of(rows) {
         Some(codes) if flat.is_shared => {
             (if flat.is_ordered { SHARED_ORDERED } else { SHARED_BY_ARRIVAL }, None, Some(codes))
         }
         Some(mut codes) => match keep_used(&flat.values, &mut codes)? {
             used if used.bytes() + 2 * rows.len() < used.bytes_of(codes.iter().map(|&code| code as usize)) => {
-                (if flat.is_ordered { OWN_ORDERED_CODES } else { OWN_CODES }, Some(used), Some(codes))
+                let all = Cow::from_iter(0..used.len() as u32);
+                (if flat.is_ordered { OWN_ORDERED_CODES } else { OWN_CODES }, Some((used, all)), Some(codes))
             }
-            used => (PLAIN, Some(used.gather(codes.iter().map(|&code| code as usize))?), None),
+            used => (PLAIN, Some((used, codes.into())), None),
         },
-        None => (PLAIN, Some(flat.values.gather(rows.iter().map(|&row| row as usize))?), None),
+        None => (PLAIN, Some((flat.values.clone(), rows.into())), None),
     };
     out.push(form);
-    let mut written = Written { unpacked: COLUMN_OVERHEAD, unpacked_on_wire: 0 };
-    if let Some(values) = &values {
-        written.unpacked += values.bytes();
-        written.unpacked_on_wire = write_values(values, out);
+    if let Some((values, places)) = &values {
+        written.unpacked += values.bytes_of(places.iter().map(|&place| place as usize));
+        written.unpacked_on_wire = write_values(values, places, out);
     }
     if let Some(codes) = codes {
         let packed_bytes = usize::from(bits::pack(codes, out)).div_ceil(8).next_power_of_two();
@@ -113,16 +116,20 @@ fn write_flat(flat: &Flat, rows: &[u32], out: &mut Vec<u8>) -> Result<Written> {
     Ok(written)
 }
 
-/// Numbers go as their distance from the least, if that fits 32 bits. Returns the bytes that went as they are.
-fn write_values(values: &Values, out: &mut Vec<u8>) -> usize {
+/// Appends the values at `places`, numbers as their distance from the least. Returns the bytes that went as they are.
+fn write_values(values: &Values, places: &[u32], out: &mut Vec<u8>) -> usize {
+    let places = places.iter().map(|&place| place as usize);
     match values {
         Values::Narrow(values) => {
+            let mut values = pick(values, places);
             let least = values.iter().map(|&bits| bits as i32).min().unwrap_or(0) as u32;
             out.extend_from_slice(&least.to_le_bytes());
-            bits::pack(values.iter().map(|bits| bits.wrapping_sub(least)).collect(), out);
+            values.iter_mut().for_each(|bits| *bits = bits.wrapping_sub(least));
+            bits::pack(values, out);
             0
         }
         Values::Wide(values) => {
+            let values = pick(values, places);
             let least = values.iter().map(|&bits| bits as i64).min().unwrap_or(0) as u64;
             out.extend_from_slice(&least.to_le_bytes());
             let distances = || values.iter().map(|bits| bits.wrapping_sub(least));
@@ -132,11 +139,10 @@ fn write_values(values: &Values, out: &mut Vec<u8>) -> usize {
             0
         }
         Values::Bytes(values) => {
-            let ends = values.value_offsets();
-            let data = &values.value_data()[ends[0] as usize..ends[values.len()] as usize];
-            bits::pack(ends.windows(2).map(|pair| (pair[1] - pair[0]) as u32).collect(), out);
-            put(out, 0, data);
-            data.len()
+            bits::pack(places.clone().map(|place| values.value_length(place) as u32).collect(), out);
+            let start = out.len();
+            places.for_each(|place| out.extend_from_slice(values.value(place)));
+            out.len() - start
         }
     }
 }
@@ -168,7 +174,7 @@ fn read_values(rest: &mut &[u8], physical: Physical, chosen: Option<&[u32]>) -> 
         }
         Physical::Bytes | Physical::Fixed | Physical::Decimal(_) => {
             let ends = OffsetBuffer::<i32>::from_lengths(numbers(rest, None)?.into_iter().map(|own| own as usize));
-            let data = get(rest)?.1;
+            let data = rest.split_off(..ends[ends.len() - 1] as usize).ok_or_else(damaged)?;
             let value = |&row: &u32| &data[ends[row as usize] as usize..ends[row as usize + 1] as usize];
             match chosen {
                 Some(rows) => Values::from_slices(rows.iter().map(value))?,

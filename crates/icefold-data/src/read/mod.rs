@@ -39,6 +39,7 @@ use icefold_table::{TableVersion, name_mapping};
 pub(crate) use prune::bloom_filter;
 use roaring::RoaringBitmap;
 pub(crate) use statistics::sound_column_index;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use self::file_plan::FilePlan;
 use self::row_group::RowGroupReader;
@@ -61,6 +62,8 @@ pub struct Reader {
     batch_bytes: usize,
     /// Where a remote row group of more than so many bytes waits to be decoded.
     large_fetches: Option<(usize, TempSpace)>,
+    /// A row group with a page of more than so many bytes is decoded only while this is locked.
+    huge_pages: Option<(usize, Arc<Mutex<()>>)>,
     /// Whether a column that the file lacks takes a constant, rather than being an error.
     fills_in: bool,
     /// Whether a file with another number of rows than its manifest says is an error.
@@ -84,6 +87,7 @@ impl Reader {
             batch_rows: 8192,
             batch_bytes: 2 << 20,
             large_fetches: None,
+            huge_pages: None,
             fills_in: true,
             checks_row_counts: true,
             located: None,
@@ -114,6 +118,12 @@ impl Reader {
     /// Keeps a remote row group in `temp` if it has more than `bytes`. It is for readers of all columns.
     pub fn with_fetch_limit(self, bytes: usize, temp: &TempSpace) -> Self {
         Self { large_fetches: Some((bytes, temp.clone())), ..self }
+    }
+
+    /// Decodes only one row group at a time of those that have a page of more than `bytes`. No stream of batches
+    /// may then be left waiting for another.
+    pub fn with_page_limit(self, bytes: usize) -> Self {
+        Self { huge_pages: Some((bytes, Arc::default())), ..self }
     }
 
     /// Counts into `metrics`.
@@ -246,6 +256,8 @@ struct Cursor {
     plan: FilePlan,
     row_groups: VecDeque<prune::Selected>,
     current: Option<RowGroupReader>,
+    /// Held while that is decoded, if it has a huge page.
+    turn: Option<OwnedMutexGuard<()>>,
 }
 
 impl Cursor {
@@ -256,7 +268,7 @@ impl Cursor {
         }
         let mut plan = FilePlan::new(reader, split.entry, file)?;
         let row_groups = prune::select(&mut plan, &split.bytes).await?;
-        Ok(Self { plan, row_groups, current: None })
+        Ok(Self { plan, row_groups, current: None, turn: None })
     }
 
     /// Fetches the first row group too, unless that would take more memory than a batch.
@@ -273,13 +285,17 @@ impl Cursor {
         loop {
             // Local reads never wait, so this is where cancellation gets its turn.
             tokio::task::coop::consume_budget().await;
+            let needs_turn = self.turn.is_none() && self.current.as_ref().is_some_and(|own| own.has_huge_page);
+            if let Some((_, turns)) = self.plan.reader.huge_pages.clone().filter(|_| needs_turn) {
+                self.turn = Some(turns.lock_owned().await);
+            }
             let started = Instant::now();
             let decoded = self.current.as_mut().map(|rows| rows.next(&self.plan)).transpose()?.flatten();
             self.plan.reader.metrics.decode_time.add_time_since(started);
             if let Some(batch) = decoded {
                 return Ok(Some((batch, self)));
             }
-            self.current = None;
+            (self.current, self.turn) = (None, None);
             let Some(selected) = self.row_groups.pop_front() else { return Ok(None) };
             self.current = Some(RowGroupReader::open(&self.plan, selected).await?);
         }

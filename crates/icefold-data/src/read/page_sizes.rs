@@ -12,7 +12,7 @@ impl PageSizes {
         // Pages of a list count its elements, which are taken to be spread evenly.
         let rows_per_value = rows as f64 / pages.iter().map(|page| page.0).sum::<usize>().max(1) as f64;
         let mut edges = vec![(0.0, 0.0)];
-        for &(values, bytes) in pages {
+        for &(values, bytes) in pages.iter().filter(|page| page.0 > 0) {
             let last = edges[edges.len() - 1];
             edges.push((last.0 + values as f64 * rows_per_value, last.1 + bytes as f64));
         }

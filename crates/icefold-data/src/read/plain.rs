@@ -56,7 +56,12 @@ impl PlainValues {
             Some(width) => self.data.extend_from_slice(rest.split_off(..count * width).ok_or_else(short_page)?),
             None => {
                 self.ends.reserve(count.min(rest.len()));
-                self.data.reserve(rest.len().min(64 * count));
+                // A buffer that grows is held twice, which matters for huge values.
+                self.data.reserve(if rest.len() > 256 * count || rest.len() > 4 << 20 {
+                    bytes_of(rest, count)
+                } else {
+                    rest.len().min(64 * count)
+                });
                 for _ in 0..count {
                     let (length, after) = rest.split_first_chunk().ok_or_else(short_page)?;
                     rest = after;
@@ -90,6 +95,12 @@ impl PlainValues {
         let buffers = ends.into_iter().chain([data]).collect::<Vec<_>>();
         Ok(make_array(ArrayData::builder(stored.clone()).len(count).buffers(buffers).build()?))
     }
+}
+
+/// The bytes of the first `count` values of any length, as far as `page` has them.
+fn bytes_of(page: &[u8], count: usize) -> usize {
+    let next = |&at: &usize| Some(at + 4 + u32::from_le_bytes(*page.get(at..)?.first_chunk()?) as usize);
+    std::iter::successors(Some(0), next).take(count + 1).last().unwrap_or(0).min(page.len())
 }
 
 pub(super) fn short_page() -> Error {

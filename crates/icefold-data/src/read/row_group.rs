@@ -49,6 +49,7 @@ pub(super) struct RowGroupReader {
     /// Of the coded columns.
     page_sizes: PageSizes,
     rows_read: usize,
+    pub(super) has_huge_page: bool,
     remaining: VecDeque<Range<u32>>,
 }
 
@@ -64,6 +65,8 @@ impl RowGroupReader {
         };
         let check = |chunk| check_headers(chunk, |start| Ok(data.get_read(OpenFile::bytes_of(chunk).start + start)?));
         let pages = chunks().map(check).collect::<Result<Vec<_>>>()?;
+        let has_huge_page =
+            pages.iter().flatten().any(|page| page.1 > reader.huge_pages.as_ref().map_or(usize::MAX, |huge| huge.0));
         selected.rows = sieve::rows(plan, &data, &selected)?.or(selected.rows);
 
         let keeps_codes = reader.form.strings == Strings::Coded && selected.rows.is_none();
@@ -112,7 +115,17 @@ impl RowGroupReader {
         let in_file =
             |range: Range<usize>| selected.first_row + range.start as u32..selected.first_row + range.end as u32;
         let remaining = in_group.into_iter().map(in_file).collect();
-        Ok(Self { coded, arrow, arrow_leaves, decoded: None, batch_rows, page_sizes, rows_read: 0, remaining })
+        Ok(Self {
+            coded,
+            arrow,
+            arrow_leaves,
+            decoded: None,
+            batch_rows,
+            page_sizes,
+            rows_read: 0,
+            remaining,
+            has_huge_page,
+        })
     }
 
     pub(super) fn next(&mut self, plan: &FilePlan) -> Result<Option<(RecordBatch, Positions)>> {

@@ -17,6 +17,8 @@ const MAX_GROWTH: f64 = 0.04;
 const BELOW_LIMIT: f64 = 0.9;
 /// A dictionary of less than this share of a row group costs little, however often it is repeated.
 const SMALL_DICTIONARY: f64 = 0.001;
+/// Nested columns are slow to encode. So many rows tell whether their dictionaries matter.
+const FEW_ROWS: usize = 16_384;
 
 impl RowsInMemory {
     /// The rows of one file, by row group and in order.
@@ -55,11 +57,20 @@ impl RowsInMemory {
     /// The first of `sizes` that is good enough, if one is well below their end.
     async fn measure_sizes(&self, rows: &[u32], bytes_per_row: f64, sizes: Range<usize>) -> Result<usize> {
         let (format, Range { start: mut size, end: most }) = (&self.owner.writer.format, sizes);
+        let (is_nested, few) = (
+            |own: &(usize, Column)| matches!(&own.1, Column::Arrow(array) if array.data_type().is_nested()),
+            &rows[..rows.len().min(FEW_ROWS)],
+        );
+        let nested = Vec::from_iter(self.columns.iter().cloned().enumerate().filter(is_nested));
+        let nested = encode_columns(format.clone(), nested, few.iter().copied().collect()).await?;
         let may_grow = |column: &Column| match column {
             Column::Flat(flat) => {
                 flat.codes.is_some() && flat.values.bytes() as f64 > SMALL_DICTIONARY * size as f64 * bytes_per_row
             }
-            Column::Arrow(array) => array.data_type().is_nested(),
+            Column::Arrow(array) => {
+                array.data_type().is_nested()
+                    && nested.dictionary_bytes() > MAX_GROWTH / 2.0 * few.len() as f64 * bytes_per_row
+            }
         };
         let columns = Vec::from_iter(self.columns.iter().cloned().enumerate().filter(|own| may_grow(&own.1)));
         let bytes_each = async |rows: &[u32]| -> Result<f64> {

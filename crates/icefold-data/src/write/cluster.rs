@@ -46,6 +46,8 @@ pub enum Keying {
 pub(super) struct Run {
     pub(super) chunks: Vec<(Chunk, RowsByPartition)>,
     pub(super) bytes: usize,
+    /// Of those, the ones that count twice against the memory.
+    copied_bytes: usize,
 }
 
 /// The rows of a partition and a leaf, counted through all chunks of a run.
@@ -102,6 +104,7 @@ pub(super) fn take_in(
 impl Run {
     pub(super) fn push(&mut self, chunk: Chunk, parts: RowsByPartition) {
         self.bytes += chunk.bytes() + 4 * chunk.rows + COLUMN_OVERHEAD * parts.len();
+        self.copied_bytes += chunk.copied_bytes();
         self.chunks.push((chunk, parts));
     }
 
@@ -176,7 +179,8 @@ impl Clusterer {
 
     /// One run fills while another is packed, which takes it twice.
     fn is_full(&self, run: &Run) -> bool {
-        run.bytes >= self.run_bytes.load(Ordering::Relaxed).min(self.store.working_room(3 * run.bytes + 3) / 3)
+        let needed = 3 * (run.bytes + run.copied_bytes);
+        run.bytes >= self.run_bytes.load(Ordering::Relaxed) || needed >= self.store.working_room(needed + 8)
     }
 
     pub(super) async fn hold(&self, chunk: Chunk, parts: RowsByPartition) -> Result<()> {

@@ -16,7 +16,8 @@ use parquet::schema::types::Type;
 
 use super::encoded_chunk::EncodedChunk;
 use super::format::{FileFormat, Leaf};
-use super::row_group::{RowGroup, measure, stored_statistics};
+use super::row_group::RowGroup;
+use super::statistics::{measure, stored_statistics};
 use super::{Writer, checksums};
 use crate::page_header::{PageHeader, check_headers};
 use crate::read::{bloom_filter, sound_column_index};

@@ -18,7 +18,7 @@ use super::encoded_chunk::EncodedChunk;
 use super::format::{BloomFilter, FileFormat, Leaf};
 use super::pages::Pages;
 use super::rle;
-use crate::columnar::{Flat, Limits, Physical, Values, intern, keep_used};
+use crate::columnar::{Flat, Limits, Physical, Values, hardly_repeat, intern, keep_used};
 
 /// The values of the rows that are not null.
 struct Present {
@@ -34,8 +34,10 @@ impl Present {
             Some(mut codes) => (keep_used(&column.values, &mut codes)?, Some(codes)),
             None => (column.values.gather(rows.iter().map(|&row| row as usize))?, None),
         };
-        // Values that did not repeat enough in the whole column may do so in a part of it.
-        let limits = dictionary.filter(|_| !column.is_ordered && (1..column.len()).contains(&rows.len()));
+        // Values that did not repeat enough in the whole column may do so in a part of it. Numbers were tried
+        // only for a small dictionary.
+        let may_repeat = rows.len() < column.len() || !matches!(values, Values::Bytes(_));
+        let limits = dictionary.filter(|_| !column.is_ordered && !rows.is_empty() && may_repeat);
         let interned =
             limits.map(|limits| intern(&[&values], column.physical, rows.len(), limits)).transpose()?.flatten();
         let Some((values, mut recodings)) = interned else {
@@ -47,6 +49,20 @@ impl Present {
             None => recoding,
         };
         Ok(Self { values, codes: Some(codes), is_ordered: true })
+    }
+
+    /// Many long texts that do not repeat are left where they are, to be gathered a page at a time.
+    fn of_long_texts(column: &Flat, rows: &[u32]) -> Option<Self> {
+        const SAMPLE: usize = 2048;
+        const LONG: usize = 32;
+        let (Values::Bytes(texts), None) = (&column.values, &column.codes) else { return None };
+        if rows.len() < 4 * SAMPLE || column.values.bytes() < LONG * texts.len() {
+            return None;
+        }
+        // In stretches, since ordering brings equal values together.
+        let sample = rows.chunks(rows.len() / 16).flat_map(|stretch| stretch.iter().take(SAMPLE / 16));
+        let is_unique = hardly_repeat(sample.map(|&row| texts.value(row as usize)));
+        is_unique.then(|| Self { values: column.values.clone(), codes: Some(rows.to_vec()), is_ordered: false })
     }
 
     fn bytes_in(&self, start: usize, end: usize) -> usize {
@@ -64,8 +80,31 @@ impl Present {
     }
 }
 
+/// A chunk whose pages may still have to be compressed.
+pub(super) struct Draft {
+    pub(super) pages: Pages,
+    physical: Physical,
+    /// Unless it gets no statistics.
+    kind: Option<PrimitiveType>,
+    measured: Measured,
+    page_bounds: Vec<(Bounds, usize)>,
+    bloom_filter: Option<Sbbf>,
+}
+
+impl Draft {
+    pub(super) fn finish(self) -> Result<EncodedChunk> {
+        let (bytes, mut close) = self.pages.finish(self.measured.values as usize)?;
+        let measured = Measured { size: bytes.len() as i64, ..self.measured };
+        if let Some(kind) = &self.kind {
+            add_statistics(&mut close, kind, self.physical, &measured, self.page_bounds)?;
+        }
+        close.bloom_filter = self.bloom_filter;
+        Ok(EncodedChunk { pages: bytes, close, measured })
+    }
+}
+
 /// Encodes `rows` of `column`, in that order.
-pub(super) fn encode(format: &FileFormat, leaf: &Leaf, column: &Flat, rows: &[u32]) -> Result<EncodedChunk> {
+pub(super) fn encode(format: &FileFormat, leaf: &Leaf, column: &Flat, rows: &[u32]) -> Result<Draft> {
     let (properties, path, physical) = (&format.properties, leaf.descriptor.path(), column.physical);
     let nulls = column.nulls_of(rows);
     if nulls.is_some() && leaf.descriptor.max_def_level() == 0 {
@@ -74,7 +113,10 @@ pub(super) fn encode(format: &FileFormat, leaf: &Leaf, column: &Flat, rows: &[u3
     let valid_rows: Option<Vec<u32>> = nulls.as_ref().map(|nulls| nulls.valid_indices().map(|at| rows[at]).collect());
     let valid_rows = valid_rows.as_deref().unwrap_or(rows);
     let limits = format.dictionary_limits(leaf);
-    let present = Present::new(column, valid_rows, limits)?;
+    let present = match Present::of_long_texts(column, valid_rows).filter(|_| leaf.bloom_filter.is_none()) {
+        Some(present) => present,
+        None => Present::new(column, valid_rows, limits)?,
+    };
 
     let (entries, width) = (present.values.len(), rle::width_for(present.values.len()));
     let value_bytes = present.values.bytes() as f64 / entries.max(1) as f64;
@@ -87,11 +129,15 @@ pub(super) fn encode(format: &FileFormat, leaf: &Leaf, column: &Flat, rows: &[u3
     // NaNs come last in a dictionary. Without them, the least and greatest codes give the bounds.
     let bounding_codes = codes.filter(|_| !present.values.value(entries - 1, physical).is_nan());
 
-    let mut pages = Pages::new(format, leaf);
+    let mut pages = Pages::new(
+        format,
+        leaf,
+        if dictionary_codes.is_some() { 0 } else { (value_bytes * valid_rows.len() as f64) as usize },
+    );
     let mut body = Vec::new();
     if dictionary_codes.is_some() {
         write_plain(&present.values, physical, &mut body);
-        pages.write_dictionary(&body, entries)?;
+        pages.write_dictionary(&mut body, entries)?;
     }
     let bytes_per_row = if dictionary_codes.is_some() { f64::from(width) / 8.0 } else { value_bytes };
     let page_bytes = properties.column_data_page_size_limit(path);
@@ -126,7 +172,7 @@ pub(super) fn encode(format: &FileFormat, leaf: &Leaf, column: &Flat, rows: &[u3
             }
             (None, values) => values.iter().for_each(|values| write_plain(values, physical, &mut body)),
         }
-        pages.write_data(&levels, &body, count, null_count)?;
+        pages.write_data(&levels, &mut body, count, null_count)?;
 
         let (bounds, nans) = match (bounding_codes, &values) {
             (Some(codes), _) if start < end => {
@@ -151,13 +197,9 @@ pub(super) fn encode(format: &FileFormat, leaf: &Leaf, column: &Flat, rows: &[u3
         (first_row, start) = (first_row + count, end);
     }
 
-    let (bytes, mut close) = pages.finish(rows.len())?;
-    measured.size = bytes.len() as i64;
-    if let (Some(kind), true) = (&leaf.kind, properties.statistics_enabled(path) != EnabledStatistics::None) {
-        add_statistics(&mut close, kind, physical, &measured, page_bounds)?;
-    }
-    close.bloom_filter = leaf.bloom_filter.map(|wanted| bloom_filter(format, wanted, &present.values));
-    Ok(EncodedChunk { pages: bytes, close, measured })
+    let kind = leaf.kind.clone().filter(|_| properties.statistics_enabled(path) != EnabledStatistics::None);
+    let bloom_filter = leaf.bloom_filter.map(|wanted| bloom_filter(format, wanted, &present.values));
+    Ok(Draft { pages, physical, kind, measured, page_bounds, bloom_filter })
 }
 
 impl FileFormat {

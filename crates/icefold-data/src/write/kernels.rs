@@ -33,5 +33,5 @@ pub fn encode(column: &ArrayRef, rows: &[u32]) -> Result<i64> {
     let Column::Flat(flat) = Column::unify(pieces, format.dictionary_limits(&format.leaves[0]))? else {
         bail!(Internal, "the column is not flat")
     };
-    Ok(flat_chunk::encode(&format, &format.leaves[0], &flat, rows)?.measured.size)
+    Ok(flat_chunk::encode(&format, &format.leaves[0], &flat, rows)?.finish()?.measured.size)
 }

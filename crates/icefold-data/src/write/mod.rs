@@ -3,6 +3,7 @@
 //! A [`Packer`] fills files with rows as they come, and a [`Clusterer`] arranges them by keys. Both size files by
 //! the bytes really encoded, and share one [`Writer`].
 
+mod arrow_chunk;
 mod bounds;
 mod boxes;
 mod bucketed;
@@ -27,6 +28,7 @@ mod rle;
 mod row_group;
 mod sample;
 mod shuffle;
+mod statistics;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;

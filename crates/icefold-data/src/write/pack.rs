@@ -145,7 +145,8 @@ impl Output {
     /// Up to so many `rows` of `spool`, as far as they fit in memory.
     async fn take(&self, spool: &mut Spool, rows: usize) -> Result<Chunk> {
         let (started, format) = (Instant::now(), self.writer.format.clone());
-        let limits = move |column: usize| format.dictionary_limits(&format.leaves[format.columns[column].leaves.start]);
+        let limits =
+            move |column: usize, _: &_| format.dictionary_limits(&format.leaves[format.columns[column].leaves.start]);
         let chunk = spool.take(rows, &self.writer.budget).await?.load(limits).await?;
         self.writer.metrics.load_time.add_time_since(started);
         Ok(chunk)

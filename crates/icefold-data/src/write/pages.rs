@@ -5,12 +5,13 @@ use std::cell::RefCell;
 use bytes::Bytes;
 use icefold_base::Result;
 use parquet::basic::{Compression, Encoding, PageType};
-use parquet::column::page::{CompressedPage, Page, PageWriteSpec, PageWriter};
+use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::compression::{Codec, CodecOptions, create_codec};
 use parquet::file::metadata::{ColumnChunkMetaData, OffsetIndexBuilder, PageEncodingStats};
 use parquet::file::properties::WriterVersion;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
+use parquet::schema::types::ColumnDescPtr;
 
 use super::checksums;
 use super::format::{FileFormat, Leaf};
@@ -20,39 +21,81 @@ thread_local! {
     static CODEC: RefCell<(Compression, Option<Box<dyn Codec>>)> = const { RefCell::new((Compression::UNCOMPRESSED, None)) };
 }
 
-pub(super) struct Pages<'a> {
-    leaf: &'a Leaf,
+/// A chunk of more bytes than this leaves its pages to be compressed side by side.
+const LARGE_CHUNK: usize = 4 << 20;
+
+pub(super) struct Pages {
+    descriptor: ColumnDescPtr,
     compression: Compression,
     is_v2: bool,
-    sink: TrackedWrite<Vec<u8>>,
-    offsets: OffsetIndexBuilder,
-    /// Zero unless a dictionary page comes first.
-    data_start: usize,
-    data_pages: i32,
+    is_large: bool,
+    /// A dictionary page comes first, if there is one.
+    pub(super) pages: Vec<UnframedPage>,
+}
+
+pub(super) struct UnframedPage {
+    page: Page,
+    /// Unless that has been done, how it is to be compressed after so many bytes of levels.
+    pending: Option<(Compression, usize)>,
     uncompressed_bytes: usize,
 }
 
-impl<'a> Pages<'a> {
-    pub(super) fn new(format: &FileFormat, leaf: &'a Leaf) -> Self {
+impl UnframedPage {
+    pub(super) fn is_compressed(&self) -> bool {
+        self.pending.is_none()
+    }
+
+    pub(super) fn compressed(mut self) -> Result<Self> {
+        let (Page::DataPage { buf, .. } | Page::DataPageV2 { buf, .. } | Page::DictionaryPage { buf, .. }) =
+            &mut self.page;
+        if let Some((compression, levels)) = self.pending.take() {
+            *buf = compress(compression, &buf[..levels], &buf[levels..])?;
+        }
+        Ok(self)
+    }
+}
+
+fn compress(wanted: Compression, uncompressed: &[u8], body: &[u8]) -> Result<Bytes> {
+    CODEC.with_borrow_mut(|(compression, codec)| {
+        if *compression != wanted {
+            *codec = create_codec(wanted, &CodecOptions::default())?;
+            *compression = wanted;
+        }
+        let mut out = uncompressed.to_vec();
+        match codec {
+            Some(codec) => codec.compress(body, &mut out)?,
+            None => out.extend_from_slice(body),
+        }
+        Ok(out.into())
+    })
+}
+
+impl Pages {
+    /// For values that take about so many `bytes`.
+    pub(super) fn new(format: &FileFormat, leaf: &Leaf, bytes: usize) -> Self {
         Self {
-            leaf,
+            descriptor: leaf.descriptor.clone(),
             compression: format.properties.compression(leaf.descriptor.path()),
             is_v2: format.properties.writer_version() == WriterVersion::PARQUET_2_0,
-            sink: TrackedWrite::new(Vec::new()),
-            offsets: OffsetIndexBuilder::new(),
-            data_start: 0,
-            data_pages: 0,
-            uncompressed_bytes: 0,
+            is_large: bytes > LARGE_CHUNK,
+            pages: Vec::new(),
         }
     }
 
-    pub(super) fn write_dictionary(&mut self, body: &[u8], entries: usize) -> Result<()> {
-        let buf = self.compress(&[], body)?;
-        self.write(
-            Page::DictionaryPage { buf, num_values: entries as u32, encoding: Encoding::PLAIN, is_sorted: false },
-            body.len(),
-        )?;
-        self.data_start = self.sink.bytes_written();
+    pub(super) fn write_dictionary(&mut self, body: &mut Vec<u8>, entries: usize) -> Result<()> {
+        let (num_values, encoding) = (entries as u32, Encoding::PLAIN);
+        self.add(&[], body, |buf| Page::DictionaryPage { buf, num_values, encoding, is_sorted: false })
+    }
+
+    fn add(&mut self, levels: &[u8], body: &mut Vec<u8>, page: impl FnOnce(Bytes) -> Page) -> Result<()> {
+        let (uncompressed_bytes, pending) =
+            (levels.len() + body.len(), self.is_large.then_some((self.compression, levels.len())));
+        let buf = match pending {
+            None => compress(self.compression, levels, body)?,
+            Some(_) if levels.is_empty() => std::mem::take(body).into(),
+            Some(_) => [levels, body].concat().into(),
+        };
+        self.pages.push(UnframedPage { page: page(buf), pending, uncompressed_bytes });
         Ok(())
     }
 
@@ -65,51 +108,70 @@ impl<'a> Pages<'a> {
         }
     }
 
-    pub(super) fn write_data(&mut self, levels: &[u8], body: &[u8], rows: usize, nulls: usize) -> Result<()> {
-        let apart = if self.is_v2 { levels } else { &[] };
-        let (buf, num_values, encoding) = (self.compress(apart, body)?, rows as u32, self.encoding());
-        let page = if self.is_v2 {
-            Page::DataPageV2 {
+    pub(super) fn write_data(&mut self, levels: &[u8], body: &mut Vec<u8>, rows: usize, nulls: usize) -> Result<()> {
+        let (num_values, encoding) = (rows as u32, self.encoding());
+        if !self.is_v2 {
+            let (def_level_encoding, rep_level_encoding) = (Encoding::RLE, Encoding::RLE);
+            let page = |buf| Page::DataPage {
                 buf,
                 num_values,
                 encoding,
-                num_nulls: nulls as u32,
-                num_rows: num_values,
-                def_levels_byte_len: levels.len() as u32,
-                rep_levels_byte_len: 0,
-                is_compressed: self.compression != Compression::UNCOMPRESSED,
+                def_level_encoding,
+                rep_level_encoding,
                 statistics: None,
-            }
-        } else {
-            let (def_level_encoding, rep_level_encoding) = (Encoding::RLE, Encoding::RLE);
-            Page::DataPage { buf, num_values, encoding, def_level_encoding, rep_level_encoding, statistics: None }
-        };
-        let written = self.write(page, apart.len() + body.len())?;
-        self.offsets.append_row_count(rows as i64);
-        self.offsets.append_offset_and_size(written.offset as i64, written.compressed_size as i32);
-        self.data_pages += 1;
-        Ok(())
+            };
+            return self.add(&[], body, page);
+        }
+        let is_compressed = self.compression != Compression::UNCOMPRESSED;
+        self.add(levels, body, |buf| Page::DataPageV2 {
+            buf,
+            num_values,
+            encoding,
+            num_nulls: nulls as u32,
+            num_rows: num_values,
+            def_levels_byte_len: levels.len() as u32,
+            rep_levels_byte_len: 0,
+            is_compressed,
+            statistics: None,
+        })
     }
 
     /// The chunk's bytes and its description, as yet without statistics.
     pub(super) fn finish(self, rows: usize) -> Result<(Bytes, ColumnCloseResult)> {
-        let (has_dictionary, encoding) = (self.data_start > 0, self.encoding());
+        let (encoding, (mut data_start, mut data_pages, mut uncompressed_bytes)) = (self.encoding(), (0, 0, 0));
+        let room = self.pages.iter().map(|own| own.page.buffer().len() + 64).sum();
+        let (mut sink, mut offsets) = (TrackedWrite::new(Vec::with_capacity(room)), OffsetIndexBuilder::new());
+        for own in self.pages {
+            let own = own.compressed()?;
+            let (is_data, values) = (own.page.is_data_page(), own.page.num_values());
+            let written = SerializedPageWriter::new(&mut sink)
+                .write_page(CompressedPage::new(own.page, own.uncompressed_bytes))?;
+            uncompressed_bytes += written.uncompressed_size;
+            if is_data {
+                offsets.append_row_count(values.into());
+                offsets.append_offset_and_size(written.offset as i64, written.compressed_size as i32);
+                data_pages += 1;
+            } else {
+                data_start = sink.bytes_written();
+            }
+        }
+        let has_dictionary = data_start > 0;
         let page_type = if self.is_v2 { PageType::DATA_PAGE_V2 } else { PageType::DATA_PAGE };
         let dictionary =
             PageEncodingStats { page_type: PageType::DICTIONARY_PAGE, encoding: Encoding::PLAIN, count: 1 };
-        let data = PageEncodingStats { page_type, encoding, count: self.data_pages };
-        let bytes = self.sink.into_inner()?;
-        let metadata = ColumnChunkMetaData::builder(self.leaf.descriptor.clone())
+        let data = PageEncodingStats { page_type, encoding, count: data_pages };
+        let bytes = sink.into_inner()?;
+        let metadata = ColumnChunkMetaData::builder(self.descriptor)
             .set_compression(self.compression)
             .set_encodings(vec![Encoding::PLAIN, Encoding::RLE, encoding])
             .set_page_encoding_stats(has_dictionary.then_some(dictionary).into_iter().chain([data]).collect())
             .set_total_compressed_size(bytes.len() as i64)
-            .set_total_uncompressed_size(self.uncompressed_bytes as i64)
+            .set_total_uncompressed_size(uncompressed_bytes as i64)
             .set_num_values(rows as i64)
             .set_dictionary_page_offset(has_dictionary.then_some(0))
-            .set_data_page_offset(self.data_start as i64)
+            .set_data_page_offset(data_start as i64)
             .build()?;
-        let (bytes_written, rows_written, offset_index) = (bytes.len() as u64, rows as u64, Some(self.offsets.build()));
+        let (bytes_written, rows_written, offset_index) = (bytes.len() as u64, rows as u64, Some(offsets.build()));
         let (bloom_filter, column_index) = (None, None);
         let mut close =
             ColumnCloseResult { bytes_written, rows_written, metadata, bloom_filter, column_index, offset_index };
@@ -117,28 +179,7 @@ impl<'a> Pages<'a> {
     }
 
     fn encoding(&self) -> Encoding {
-        if self.data_start > 0 { Encoding::RLE_DICTIONARY } else { Encoding::PLAIN }
-    }
-
-    fn compress(&self, uncompressed: &[u8], body: &[u8]) -> Result<Bytes> {
-        CODEC.with_borrow_mut(|(compression, codec)| {
-            if *compression != self.compression {
-                *codec = create_codec(self.compression, &CodecOptions::default())?;
-                *compression = self.compression;
-            }
-            let mut out = uncompressed.to_vec();
-            match codec {
-                Some(codec) => codec.compress(body, &mut out)?,
-                None => out.extend_from_slice(body),
-            }
-            Ok(out.into())
-        })
-    }
-
-    fn write(&mut self, page: Page, uncompressed_bytes: usize) -> Result<PageWriteSpec> {
-        let written =
-            SerializedPageWriter::new(&mut self.sink).write_page(CompressedPage::new(page, uncompressed_bytes))?;
-        self.uncompressed_bytes += written.uncompressed_size;
-        Ok(written)
+        let has_dictionary = self.pages.first().is_some_and(|first| !first.page.is_data_page());
+        if has_dictionary { Encoding::RLE_DICTIONARY } else { Encoding::PLAIN }
     }
 }

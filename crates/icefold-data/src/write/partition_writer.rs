@@ -37,7 +37,9 @@ impl Workspace {
         let wanted = ((least_rows as f64 * unpacked) as usize).clamp(PIECE_BYTES, MAX_LOADED_BYTES / 2);
         // A piece's columns are encoded side by side, so fewer pieces than threads keep those busy.
         let at_once = threads.min(2 + threads / 4).max(1);
-        let room = store.working_room(2 * bytes.min(at_once * wanted) + 4) / 2;
+        let copies = 2.0 + 2.0 * store.copied_share();
+        let room =
+            (store.working_room((copies * (bytes.min(at_once * wanted) + 4) as f64) as usize) as f64 / copies) as usize;
         let at_once = at_once.min(room / (wanted / 2)).max(1);
         let piece_bytes = wanted.min(room / at_once).max(1);
         let all_bytes = (piece_bytes * at_once).next_multiple_of(1024);

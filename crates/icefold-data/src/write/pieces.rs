@@ -31,6 +31,8 @@ const FINER: f64 = 16.0;
 const MAX_READS: usize = 8;
 /// Once files have been written, a bucket is measured only if that adds less than this share to its encoding.
 const CHEAP_PROBE: f64 = 0.03;
+/// The first time, it may encode this much in any case.
+const PROBE_BYTES: f64 = (4 << 20) as f64;
 
 /// Rows that can be loaded at once.
 pub(super) enum Piece {
@@ -134,7 +136,8 @@ impl PartitionWriter {
         let guess = *self.bytes_per_row.lock();
         let row_group = self.row_group_rows.get().copied().or(self.writer.format.small_row_group(guess));
         let row_group = row_group.unwrap_or(usize::MAX).min(self.writer.row_group_rows(guess));
-        let probe_rows = (rows / files.max(excess)).min(row_group as f64);
+        let enough = (CHEAP_PROBE * rows).max(PROBE_BYTES / guess);
+        let probe_rows = (rows / files.max(excess)).min(row_group as f64).min(enough);
         if !is_in_file && (!self.is_measured.load(Ordering::Relaxed) || probe_rows < CHEAP_PROBE * rows) {
             let measured = self.probe(&spool, &points, probe_rows as usize).await?;
             *self.bytes_per_row.lock() = measured;

@@ -80,6 +80,9 @@ pub(super) fn scan(recipe: &Recipe, files: ScanPlan, writer: Option<&Writer>) ->
         readers = budget.readers(resources.threads, recipe.fields.len());
         reader = reader.with_batch_size(BATCH_ROWS, budget.batch_bytes(readers));
         reader = reader.with_fetch_limit(budget.fetch_bytes(readers), &resources.temp);
+        if recipe.layout != Layout::Packed {
+            reader = reader.with_page_limit(budget.fetch_bytes(readers) / 2);
+        }
     }
     let (partitions, ahead) = if recipe.layout == Layout::Packed { (1, readers + 1) } else { (readers, 1) };
     Ok(ScanExec::for_rewrite(&recipe.table, files, reader, partitions, recipe.metrics.tasks.read.clone())

@@ -6,12 +6,9 @@ use std::sync::{Arc, Weak};
 use datafusion::execution::TaskContext;
 use datafusion::execution::disk_manager::{DEFAULT_MAX_TEMP_DIRECTORY_SIZE, DiskManager};
 use datafusion::execution::memory_pool::{self, MemoryConsumer, MemoryLimit, MemoryReservation};
-use icefold_base::resources::{MemoryPool, Reservation, Resources};
+use icefold_base::resources::{MemoryPool, Reservation, Resources, affordable_threads};
 use icefold_base::temp_space::TempSpace;
 use parking_lot::Mutex;
-
-/// A thread that reads or encodes needs about this much memory.
-const BYTES_PER_THREAD: usize = 32 << 20;
 
 /// As an extension of a session's configuration, says that its pool's limit is a default and nobody's choice.
 #[derive(Debug)]
@@ -22,7 +19,7 @@ pub(crate) fn resources(context: &TaskContext) -> Resources {
     let (config, memory) = (context.session_config(), Pool(context.memory_pool().clone()));
     Resources {
         is_limit_chosen: memory.limit().is_some() && config.get_extension::<DefaultMemoryLimit>().is_none(),
-        threads: config.target_partitions().min(memory.limit().map_or(usize::MAX, |all| all / BYTES_PER_THREAD).max(2)),
+        threads: affordable_threads(config.target_partitions(), memory.limit().unwrap_or(usize::MAX)),
         memory: Arc::new(memory),
         temp: temp_space(&context.runtime_env().disk_manager),
     }
