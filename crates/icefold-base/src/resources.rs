@@ -119,7 +119,8 @@ impl Budget {
     /// How many bytes of rows may be held, after trying to make it `wanted`.
     pub fn room_for(&self, wanted: usize) -> usize {
         let mut reserved = self.reserved.lock();
-        let mut goal = (wanted / 2 + 1).saturating_mul(5).min(self.cap);
+        let of_dictionaries = self.dictionaries.load(Ordering::Relaxed) / 2;
+        let mut goal = (wanted.saturating_add(of_dictionaries) / 2 + 1).saturating_mul(5).min(self.cap);
         while goal > *reserved {
             if self.reservation.try_resize(goal) {
                 *reserved = goal;
@@ -127,7 +128,7 @@ impl Budget {
                 goal = *reserved + (goal - *reserved) / 2 / MEMORY_FLOOR * MEMORY_FLOOR;
             }
         }
-        (*reserved / 5 * 2).saturating_sub(self.dictionaries.load(Ordering::Relaxed) / 2).max(*reserved / 5)
+        (*reserved / 5 * 2).saturating_sub(of_dictionaries).max(*reserved / 5)
     }
 
     /// How many bytes dictionaries may take in all, and how many of those are left.

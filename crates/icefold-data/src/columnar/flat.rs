@@ -116,19 +116,24 @@ impl Flat {
         Self { is_shared: true, ..Self::unordered(pieces[0].physical, values, Some(codes), nulls) }
     }
 
-    /// Adds each row's new code to `out`, asking for that of each value in use once.
-    pub(super) fn recode(&self, out: &mut Vec<u32>, mut code_of: impl FnMut(usize) -> Option<u32>) -> Option<()> {
+    /// Adds each row's new code to `out`. `look_up` is given the places of the values in use, and puts their codes there.
+    pub(super) fn recode(&self, out: &mut Vec<u32>, look_up: impl FnOnce(&mut [u32]) -> Option<()>) -> Option<()> {
+        let (start, all) = (out.len(), 0..self.values.len() as u32);
         let Some(codes) = &self.codes else {
-            return (0..self.values.len()).try_for_each(|row| code_of(row).map(|code| out.push(code)));
+            out.extend(all);
+            return look_up(&mut out[start..]);
         };
+        let mut recoding = Vec::from_iter(all.clone());
         // Looking up a few values that no row has costs less than finding out which those are.
-        let is_small = 16 * self.values.len() <= self.len();
-        let mut recoding = vec![u32::from(is_small); self.values.len()];
-        if !is_small {
-            with_codes!(codes, codes => indexes(codes).for_each(|code| recoding[code] = 1));
-        }
-        for (value, code) in recoding.iter_mut().enumerate().filter(|(_, is_used)| **is_used == 1) {
-            *code = code_of(value)?;
+        if 16 * self.values.len() <= self.len() {
+            look_up(&mut recoding)?;
+        } else {
+            let mut is_used = vec![false; self.values.len()];
+            with_codes!(codes, codes => indexes(codes).for_each(|code| is_used[code] = true));
+            let used = || all.clone().filter(|&place| is_used[place as usize]);
+            let mut found = Vec::from_iter(used());
+            look_up(&mut found)?;
+            used().zip(found).for_each(|(place, code)| recoding[place as usize] = code);
         }
         with_codes!(codes, codes => out.extend(indexes(codes).map(|code| recoding[code])));
         Some(())

@@ -7,6 +7,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use arrow::array::BinaryArray;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -21,7 +22,7 @@ use super::{Column, Flat, Limits, Physical, Values, intern};
 const MAX_NUMBERS: usize = 1 << 16;
 const MAX_STRINGS: usize = 1 << 19;
 /// Where an entry ends, and its slot in the hash table or its place in the order.
-const BYTES_PER_STRING: usize = 12;
+const BYTES_PER_STRING: usize = 16;
 /// A number in its list and in the hash table.
 const BYTES_PER_NUMBER: usize = 32;
 
@@ -55,9 +56,15 @@ struct Entries {
     number_codes: HashMap<u64, u32>,
     bytes: Vec<u8>,
     ends: Vec<u32>,
-    string_codes: HashTable<u32>,
+    /// Half of each one's hash, and its code.
+    string_codes: HashTable<(u32, u32)>,
     hasher: RandomState,
     is_full: bool,
+}
+
+/// The hash table takes bits from both ends of a hash.
+fn widened(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }
 
 fn entry<'a>(bytes: &'a [u8], ends: &[u32], code: u32) -> &'a [u8] {
@@ -74,7 +81,7 @@ impl Entries {
         self.bytes.len() + BYTES_PER_STRING * self.ends.len() + BYTES_PER_NUMBER * self.numbers.len()
     }
 
-    #[inline]
+    #[inline(always)]
     fn code_of_number(&mut self, value: u64, max_size: usize) -> Option<u32> {
         if let Some(&code) = self.number_codes.get(&value) {
             return Some(code);
@@ -87,10 +94,9 @@ impl Entries {
         Some(self.numbers.len() as u32 - 1)
     }
 
-    #[inline]
-    fn code_of_string(&mut self, value: &[u8], max_size: usize) -> Option<u32> {
-        let hash = self.hasher.hash_one(value);
-        if let Some(&code) = self.string_codes.find(hash, |&code| entry(&self.bytes, &self.ends, code) == value) {
+    fn code_of_string(&mut self, value: &[u8], hash: u32, max_size: usize) -> Option<u32> {
+        let is_it = |own: &(u32, u32)| own.0 == hash && entry(&self.bytes, &self.ends, own.1) == value;
+        if let Some(&(_, code)) = self.string_codes.find(widened(hash), is_it) {
             return Some(code);
         }
         if self.ends.len() >= MAX_STRINGS || self.size() + value.len() > max_size {
@@ -99,19 +105,50 @@ impl Entries {
         let code = self.ends.len() as u32;
         self.bytes.extend_from_slice(value);
         self.ends.push(self.bytes.len() as u32);
-        let rehash = |&code: &u32| self.hasher.hash_one(entry(&self.bytes, &self.ends, code));
-        self.string_codes.insert_unique(hash, code, rehash);
+        self.string_codes.insert_unique(widened(hash), (hash, code), |own| widened(own.0));
         Some(code)
+    }
+
+    /// Replaces each of some `places` in `strings` by its code. A lookup misses the cache at each of its steps, so each
+    /// step is taken for many values, and the processor waits for them all at once.
+    fn look_up_strings(&mut self, strings: &BinaryArray, places: &mut [u32], max_size: usize) -> Option<()> {
+        const LANES: usize = 64;
+        let (mut hashes, mut guesses) = ([0; LANES], [None; LANES]);
+        for places in places.chunks_mut(LANES) {
+            for (hash, &place) in hashes.iter_mut().zip(&*places) {
+                *hash = self.hasher.hash_one(strings.value(place as usize)) as u32;
+            }
+            for (guess, &hash) in guesses.iter_mut().zip(&hashes[..places.len()]) {
+                *guess = self.string_codes.find(widened(hash), |own| own.0 == hash).map(|own| own.1);
+            }
+            let known = guesses[..places.len()].iter().flatten().map(|&code| entry(&self.bytes, &self.ends, code));
+            std::hint::black_box(
+                known.fold(0, |all, known| all ^ known.first().unwrap_or(&0) ^ known.last().unwrap_or(&0)),
+            );
+            for ((place, &hash), guess) in places.iter_mut().zip(&hashes).zip(guesses) {
+                let value = strings.value(*place as usize);
+                *place = match guess.filter(|&code| entry(&self.bytes, &self.ends, code) == value) {
+                    Some(code) => code,
+                    None => self.code_of_string(value, hash, max_size)?,
+                };
+            }
+        }
+        Some(())
+    }
+
+    fn look_up(&mut self, values: &Values, places: &mut [u32], max_size: usize) -> Option<()> {
+        let mut number = |place: &mut u32, bits: u64| self.code_of_number(bits, max_size).map(|code| *place = code);
+        match values {
+            Values::Narrow(all) => places.iter_mut().try_for_each(|place| number(place, all[*place as usize].into())),
+            Values::Wide(all) => places.iter_mut().try_for_each(|place| number(place, all[*place as usize])),
+            Values::Bytes(all) => self.look_up_strings(all, places, max_size),
+        }
     }
 
     fn codes_of(&mut self, pieces: &[&Flat], max_size: usize) -> Option<Codes> {
         let mut codes = Vec::with_capacity(pieces.iter().map(|piece| piece.len()).sum());
         for piece in pieces {
-            match &piece.values {
-                Values::Narrow(all) => piece.recode(&mut codes, |at| self.code_of_number(all[at].into(), max_size)),
-                Values::Wide(all) => piece.recode(&mut codes, |at| self.code_of_number(all[at], max_size)),
-                Values::Bytes(all) => piece.recode(&mut codes, |at| self.code_of_string(all.value(at), max_size)),
-            }?;
+            piece.recode(&mut codes, |places| self.look_up(&piece.values, places, max_size))?;
         }
         Some(Codes::new(codes.into_iter(), self.len()))
     }

@@ -40,6 +40,9 @@ pub(crate) struct Store {
     is_full: AtomicBool,
 }
 
+/// Bytes for the file, each with its place there.
+type Writes = Vec<(u64, Vec<u8>)>;
+
 /// One column of several blocks.
 struct Sections {
     bytes: Vec<u8>,
@@ -159,12 +162,19 @@ impl Store {
         let stays = self.had_best_stay(sections.iter().map(|column| column.bytes.len()).sum(), rows);
         let (this, count) = (self.clone(), blocks.len());
         let assemble = move |some: Range<usize>| {
-            some.map(|at| this.assemble(&sections, &weights, at, &blocks[at], stays)).collect::<Result<Vec<_>>>()
+            let mut writes = Vec::new();
+            let own =
+                some.map(|at| this.assemble(&sections, &weights, at, &blocks[at], (!stays).then_some(&mut writes)));
+            Ok((own.collect::<Result<Vec<_>>>()?, writes))
         };
         let each = count.div_ceil(16).max(1);
         let groups = (0..count).step_by(each).map(|first| first..count.min(first + each));
-        let packed = in_parallel(groups, values, assemble).await?;
-        if !stays {
+        let (packed, writes): (Vec<_>, Vec<_>) = in_parallel(groups, values, assemble).await?.into_iter().unzip();
+        let file = self.file.lock().clone();
+        if let Some(file) = file.filter(|_| !stays) {
+            // A disk that falls behind must not hold up a core.
+            let write = move || writes.into_iter().flatten().try_for_each(|(start, bytes)| file.write(start, &bytes));
+            tokio::task::spawn_blocking(write).await??;
             self.metrics.spill_time.add_time_since(started);
         }
         Ok(keys.into_iter().zip(packed.into_iter().flatten()).collect())
@@ -179,7 +189,15 @@ impl Store {
             && self.fits_in_memory(more)
     }
 
-    fn assemble(&self, columns: &[Sections], weights: &Weights, at: usize, rows: &[u32], stays: bool) -> Result<Block> {
+    /// The block stays in memory, unless it is given `writes` to add to.
+    fn assemble(
+        &self,
+        columns: &[Sections],
+        weights: &Weights,
+        at: usize,
+        rows: &[u32],
+        writes: Option<&mut Writes>,
+    ) -> Result<Block> {
         let (data, keys) = columns.split_at(self.shape.data_columns);
         let (data, mut keys) = (Sections::of_block(data, at), Sections::of_block(keys, at));
         let own = rows.iter().map(|&row| row as usize).take(weights.varying.len());
@@ -188,12 +206,12 @@ impl Store {
         self.unpacked_bytes[0].fetch_add(unpacked as u64, Ordering::Relaxed);
         self.unpacked_bytes[1].fetch_add(data.1.unpacked_on_wire as u64, Ordering::Relaxed);
 
-        let on_disk = if stays { None } else { self.spill([&data, &keys])? };
-        let parts = match on_disk {
+        let (stays, mut both) = (writes.is_none(), [data, keys]);
+        let parts = match writes.map(|writes| self.spill(&mut both, writes)).transpose()?.flatten() {
             Some(parts) => parts,
             None if stays || self.fits_in_memory(packed) => {
                 self.stored_bytes.fetch_add(packed as u64, Ordering::Relaxed);
-                [data, keys].map(|part| Part::Memory(part.0.into()))
+                both.map(|part| Part::Memory(part.0.into()))
             }
             None => {
                 self.is_full.store(true, Ordering::Relaxed);
@@ -204,31 +222,30 @@ impl Store {
         Ok(Block::new(&self.shape, rows.len(), unpacked, parts))
     }
 
-    /// `None` if the disk has no room.
-    fn spill(&self, parts: [&(Vec<u8>, Written); 2]) -> Result<Option<[Part; 2]>> {
+    /// Takes the bytes of `parts`, unless the disk has no room.
+    fn spill(&self, parts: &mut [(Vec<u8>, Written); 2], writes: &mut Writes) -> Result<Option<[Part; 2]>> {
         // Packed bits shrink no further, and take LZ4 the longest.
-        let compressed = parts.map(|(bytes, written)| {
+        let mut compressed = parts.each_ref().map(|(bytes, written)| {
             (written.unpacked_on_wire > bytes.len() / 4).then(|| lz4_flex::compress_prepend_size(bytes))
         });
-        let stored = [0, 1].map(|part| compressed[part].as_deref().unwrap_or(&parts[part].0));
-        let length = (stored[0].len() + stored[1].len()) as u64;
+        let lengths = [0, 1].map(|part| compressed[part].as_ref().unwrap_or(&parts[part].0).len());
+        let length = (lengths[0] + lengths[1]) as u64;
         let file = match &mut *self.file.lock() {
             Some(file) => file.clone(),
             None if self.temp.room() < length => return Ok(None),
             none => none.insert(Arc::new(self.temp.create()?)).clone(),
         };
         let Some(first) = file.extend(length) else { return Ok(None) };
-        let starts = [first, first + stored[0].len() as u64];
-        starts.iter().zip(stored).try_for_each(|(&start, bytes)| file.write(start, bytes))?;
         self.shape.has_spilled.store(true, Ordering::Relaxed);
         self.stored_bytes.fetch_add(length, Ordering::Relaxed);
         self.metrics.bytes_spilled.add(length);
-        Ok(Some([0, 1].map(|part| Part::Disk {
-            file: file.clone(),
-            start: starts[part],
-            length: stored[part].len(),
-            checksum: crc32fast::hash(stored[part]),
-            is_compressed: compressed[part].is_some(),
+        Ok(Some([(0, first), (1, first + lengths[0] as u64)].map(|(part, start)| {
+            let is_compressed = compressed[part].is_some();
+            let mut bytes = compressed[part].take().unwrap_or_else(|| std::mem::take(&mut parts[part].0));
+            bytes.shrink_to_fit();
+            let checksum = crc32fast::hash(&bytes);
+            writes.push((start, bytes));
+            Part::Disk { file: file.clone(), start, length: lengths[part], checksum, is_compressed }
         })))
     }
 }

@@ -15,7 +15,7 @@ use super::Writer;
 use crate::columnar::{Column, MAX_LOADED_BYTES, Spool, Store, Values};
 
 /// About how many bytes of rows are loaded at once. More would only take memory, and miss the cache.
-pub(super) const PIECE_BYTES: usize = 128 << 20;
+pub(super) const PIECE_BYTES: usize = 96 << 20;
 
 /// The memory that the pieces of all partitions share. Ordering and encoding a piece takes as much again.
 pub(super) struct Workspace {
