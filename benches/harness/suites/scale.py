@@ -10,7 +10,7 @@ from harness.report import TIME_COLUMNS, Record, Report, repeat
 from harness.settings import MB, Settings
 from harness.suites.keyed_table import KeyedTable
 
-WORKLOADS = ("scale-10", "600-million", "eight-groups", "commit")
+WORKLOADS = ("ten-copies", "scale-10", "600-million", "eight-groups", "commit")
 # The default.
 TARGET = 512 * MB
 # Temporary disk, over the input's size.
@@ -19,11 +19,15 @@ GROUPS = 8
 SNAPSHOTS = (200, 2000)
 
 
+# A table, and one of ten times its rows. That of the generator has ten times the customers too.
+_TENFOLD = {
+    "ten-copies": (ssb.SHUFFLED, ssb.linked(10)),
+    "scale-10": (ssb.at_scale(1), ssb.at_scale(10)),
+}
+
+
 def _recipes(settings: Settings) -> list[Recipe]:
-    by_workload = {
-        "scale-10": [ssb.at_scale(1), ssb.at_scale(10)],
-        "600-million": [ssb.linked(100)],
-    }
+    by_workload = {**_TENFOLD, "600-million": (ssb.linked(100),)}
     return [recipe for name, own in by_workload.items() if settings.wants(name) for recipe in own]
 
 
@@ -62,15 +66,15 @@ def _zorder(dataset: Dataset, limit_mb: int, disk: float | None, record: Record)
     )
 
 
-def _ten_times(settings: Settings, report: Report) -> None:
-    before: Record = {}
-    for variant, scale, disk in (
-        ("scale 1", 1, None),
-        ("scale 10", 10, None),
-        ("scale 10, a quarter of the disk", 10, ALLOWED_DISK / 4),
+def _ten_times(settings: Settings, report: Report, name: str) -> None:
+    (small, large), before = _TENFOLD[name], Record()
+    for variant, recipe, disk in (
+        ("once", small, None),
+        ("ten times", large, None),
+        ("ten times, a quarter of the disk", large, ALLOWED_DISK / 4),
     ):
-        with report.case("scale-10", "icefold", variant) as record:
-            _zorder(Dataset(settings, ssb.at_scale(scale)), 1024, disk, record)
+        with report.case(name, "icefold", variant) as record:
+            _zorder(Dataset(settings, recipe), 1024, disk, record)
             _compare(record, before)
         before = record
 
@@ -134,8 +138,8 @@ def _commit(settings: Settings, report: Report) -> None:
 
 
 def run(settings: Settings, report: Report) -> None:
-    if settings.wants("scale-10"):
-        _ten_times(settings, report)
+    for name in filter(settings.wants, _TENFOLD):
+        _ten_times(settings, report, name)
     if settings.wants("600-million"):
         with report.case("600-million", "icefold") as record:
             _zorder(Dataset(settings, ssb.linked(100)), 2048, None, record)

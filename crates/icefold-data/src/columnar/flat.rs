@@ -289,11 +289,14 @@ impl Flat {
 pub(crate) fn keep_used(values: &Values, codes: &mut [u32]) -> Result<Values> {
     if values.len() <= 8 * codes.len() {
         let mut places = vec![0u32; values.len()];
-        codes.iter().for_each(|&code| places[code as usize] = 1);
-        let used: Vec<usize> = (0..places.len()).filter(|&code| places[code] == 1).collect();
-        if used.len() == values.len() {
-            return Ok(values.clone());
+        for some in codes.chunks(4 * values.len() + 1024) {
+            some.iter().for_each(|&code| places[code as usize] = 1);
+            // The first rows use up most small dictionaries.
+            if places.iter().all(|&is_used| is_used == 1) {
+                return Ok(values.clone());
+            }
         }
+        let used: Vec<usize> = (0..places.len()).filter(|&code| places[code] == 1).collect();
         used.iter().zip(0..).for_each(|(&code, place)| places[code] = place);
         codes.iter_mut().for_each(|code| *code = places[*code as usize]);
         return values.gather(used.iter().copied());

@@ -22,7 +22,7 @@ const SHARED_DICTIONARY: Limits = Limits { bytes: 16 << 20 };
 const SHARED_NUMBERS: Limits = Limits { bytes: 512 << 10 };
 /// Blocks are read in tasks of about this many bytes, and this many tasks at once.
 const BYTES_PER_TASK: usize = 1 << 20;
-const TASKS_AT_ONCE: usize = 6;
+const TASKS_AT_ONCE: usize = 8;
 
 /// Shares rows out among numbered parts by their keys, given the number of the first in its spool.
 pub(crate) type Router = Arc<dyn Fn(usize, &Chunk) -> Result<Vec<(usize, Vec<u32>)>> + Send + Sync>;

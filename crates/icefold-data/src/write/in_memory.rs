@@ -145,9 +145,12 @@ impl RowsInMemory {
             let (size, drift) = (self.size(rows.len(), *bytes_per_row), (*bytes_per_row / planned - 1.0).abs());
 
             let undone = stack.iter().rposition(|slabs| !slabs.is_whole).unwrap_or(0);
-            let has_neighbours = stack[undone..].iter().any(|slabs| !slabs.rows.is_empty());
-            let is_off =
-                (has_neighbours && drift > 0.05 && !(0.8..=1.2).contains(&size)) || writer.sizing.files_for(size) > 1;
+            let neighbours = stack[undone..].iter().flat_map(|slabs| &slabs.rows).map(Vec::len).sum::<usize>();
+            let files = |bytes_per_row| writer.sizing.files_for(self.size(rows.len() + neighbours, bytes_per_row));
+            // A few files could be of a fair size, and still one too many.
+            let is_miscounted = !(0.9..=1.1).contains(&size) && files(*bytes_per_row) != files(planned);
+            let is_off = (neighbours > 0 && drift > 0.05 && (is_miscounted || !(0.8..=1.2).contains(&size)))
+                || writer.sizing.files_for(size) > 1;
             if is_off && retries < 3 && rows.len() > 1 {
                 retries += 1;
                 writer.metrics.rows_measured.add(first.rows as u64);

@@ -33,6 +33,8 @@ const BYTES_PER_BLOCK: f64 = (16 << 20) as f64;
 const MAX_BLOCKS: usize = 16_384;
 const MAX_READERS: usize = 1024;
 const MAX_WRITERS: usize = 128;
+/// With fewer, slots would stand idle while the last ones finish.
+const WRITERS_PER_SLOT: usize = 3;
 
 #[derive(Debug, Clone)]
 pub(super) struct Distributor {
@@ -94,7 +96,7 @@ impl Distributor {
     pub(super) fn describe(&self, job: &Job, groups: &[Group]) -> Result<String> {
         let (mut tasks, mut most_files, mut most_bytes) = (0, 0, 0);
         for group in groups {
-            let spec = TaskSpec::new(job, group, 0, 1.0);
+            let spec = TaskSpec::new(job, group, 0);
             let slices = self.divide(job, group, spec.files(job, spec.rows));
             tasks += slices.len();
             most_files = slices.iter().map(|slice| slice.len()).fold(most_files, usize::max);
@@ -116,7 +118,7 @@ impl Distributor {
         cancel: &CancellationToken,
     ) -> Result<()> {
         group.tasks.iter().try_for_each(|task| task.check_allowed(job.table.storage()))?;
-        let spec = TaskSpec::new(job, group, 0, 1.0);
+        let spec = TaskSpec::new(job, group, 0);
         let lists = payloads_of(&self.divide(job, group, spec.files(job, spec.rows)))?;
         let source = source(job, &spec, &lists, &NewFiles::new(job.table.storage()))?;
         self.survey(source, lists.len(), sample, cancel).await.map(drop)
@@ -151,23 +153,25 @@ impl Distributor {
     ) -> Result<(Outputs, u64)> {
         group.tasks.iter().try_for_each(|task| task.check_allowed(job.table.storage()))?;
         let (target, is_large) = (job.settings.rules.target_file_size, Self::is_large(job, group));
-        let mut ratio = 1.0;
-        if is_large {
-            // Tasks cannot join buckets that turn out small, so the input's own size is too rough a guide.
-            let tasks = Vec::from_iter(&group.tasks);
-            let estimate = size_ratio(&job.table, &job.format, &job.layout, &tasks, target);
-            ratio = unless_cancelled(cancel, estimate).await?;
+        let mut spec = TaskSpec { round: round.clone(), ..TaskSpec::new(job, group, run) };
+        // Tasks cannot join buckets that turn out small, so the input's own size is too rough a guide.
+        let inputs = Vec::from_iter(&group.tasks);
+        let estimate = || unless_cancelled(cancel, size_ratio(&job.table, &job.format, &job.layout, &inputs, target));
+        if is_large && job.layout == Layout::Packed {
+            spec.bytes_per_row *= estimate().await?;
         }
-        let mut spec = TaskSpec { round: round.clone(), ..TaskSpec::new(job, group, run, ratio) };
         let lists = payloads_of(&self.divide(job, group, spec.files(job, spec.rows)))?;
         let (readers, source) = (lists.len(), |spec: &TaskSpec| source(job, spec, &lists, files));
 
         let (mut shape, mut live_rows) = (Shape::Each(Step::Rewrite, readers), 0);
         if is_large && job.layout != Layout::Packed {
             let (started, mut sample) = (Instant::now(), Sample::new(spec.rows, spec.files(job, spec.rows)));
-            live_rows = self.survey(source(&spec)?, readers, &mut sample, cancel).await?;
+            let (rows, ratio) = tokio::join!(self.survey(source(&spec)?, readers, &mut sample, cancel), estimate());
+            live_rows = rows?;
+            spec.bytes_per_row *= ratio?;
             let expected = spec.files(job, live_rows);
-            let buckets = if group.partition.is_some() { Buckets::AtLeast(self.slots) } else { Buckets::One };
+            let buckets =
+                if group.partition.is_some() { Buckets::AtLeast(WRITERS_PER_SLOT * self.slots) } else { Buckets::One };
             let model = match round {
                 Round::Divide { model, .. } => Some(model.clone()),
                 _ => sample.model(&job.layout, round.whole(), expected, buckets)?.map(Arc::new),

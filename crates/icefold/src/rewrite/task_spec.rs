@@ -39,7 +39,7 @@ pub(super) struct TaskOutput {
 }
 
 impl TaskSpec {
-    pub(super) fn new(recipe: &Recipe, group: &Group, run: u64, ratio: f64) -> Self {
+    pub(super) fn new(recipe: &Recipe, group: &Group, run: u64) -> Self {
         // A sort without columns is by the table's own order, as packing is.
         let strategy = recipe.request.strategy.clone().map(|strategy| match strategy {
             Strategy::Sort(columns) if columns.is_empty() => Strategy::BinPack,
@@ -56,7 +56,7 @@ impl TaskSpec {
             round: Round::Only,
             partition: group.partition.clone(),
             rows,
-            bytes_per_row: ratio * group.bytes() as f64 / u64::max(rows, 1) as f64,
+            bytes_per_row: group.bytes() as f64 / u64::max(rows, 1) as f64,
             writers: 1,
             model: None,
         }
