@@ -106,6 +106,37 @@ def test_a_key_of_one_value_is_taken_a_few_files_at_a_time(heavy, warehouse):
     assert_holds(warehouse, name, DATA)
 
 
+def test_rows_that_move_to_other_partitions_end_as_one_layer_in_each(heavy, icefold, warehouse):
+    name = warehouse.fork(heavy)
+    icefold.sql(f"ALTER TABLE {name} ADD PARTITION FIELD bucket(2, a)")
+    how = "ZORDER BY id, b OPTIONS ('target-file-size' = '2MB')"
+    assert optimize(warehouse, name, how, 8 * MB)[0] >= 3
+    files = list(zip(warehouse.data_files(name), boxes(warehouse, name, ["id", "b"]), strict=True))
+    for bucket in (0, 1):
+        assert_one_layer([box for file, box in files if file.partition[0] == bucket])
+    assert_holds(warehouse, name, DATA)
+
+
+def lopsided_rows(huge_bytes):
+    """The 2% of the rows with the lowest `a` have nearly all bytes."""
+    generator = random.Random(7)
+    bodies = [generator.randbytes(huge_bytes * (a < 2)) for a in SMALL["a"].to_pylist()]
+    return SMALL.append_column("body", pa.array(bodies))
+
+
+@pytest.mark.parametrize("how", ["ZORDER BY a, b", "SORT BY a, id"])
+@pytest.mark.parametrize("flags", [[], ["-m", "64M"], ["-m", "64M", "--temp-limit", "8M"]])
+def test_lopsided_rows_make_files_of_the_target_size(how, flags, warehouse):
+    data, icefold = lopsided_rows(60_000), Icefold(warehouse.path)
+    name = warehouse.create(data, files=4)
+    icefold.command += flags
+    icefold.optimize(name, how, {"target-file-size": "4MB"})
+    sizes = [file.file_size_in_bytes / MB for file in warehouse.data_files(name)]
+    assert max(sizes) <= 1.8 * 4
+    assert len(sizes) <= 1.5 * sum(sizes) / 4
+    assert_holds(warehouse, name, data)
+
+
 def test_what_no_pass_can_hold_is_refused(warehouse):
     name, icefold = warehouse.create(DATA), Icefold(warehouse.path)
     head, stored = warehouse.head(name), warehouse.stored(name)

@@ -153,7 +153,7 @@ def test_four_groups_end_as_one_layer(partial_progress, remote, warehouse):
         assert added == {local(file.file_path) for file in warehouse.data_files(name)}
 
 
-def test_two_rounds_keep_row_lineage_and_apply_deletes(remote, icefold, warehouse):
+def test_two_rounds_keep_row_lineage_and_apply_deletes(remote, icefold, spark, warehouse):
     name = warehouse.new_name()
     properties = "'format-version' = '3', 'write.delete.mode' = 'merge-on-read'"
     rows = "SELECT value AS id, value * 7919 % 1009 AS b, md5(CAST(value AS STRING)) AS text"
@@ -163,10 +163,11 @@ def test_two_rounds_keep_row_lineage_and_apply_deletes(remote, icefold, warehous
         + f"DELETE FROM {name} WHERE id % 10 = 3"
     )
     query = f"SELECT *, _row_id, _last_updated_sequence_number FROM {name} ORDER BY id"
-    before = icefold.sql(query)
+    before = spark.rows(query)
+    assert len({row["_row_id"] for row in before} - {None}) == 18_000
     remote.optimize(name, "ZORDER BY id, b", SMALL_FILES | {"max-file-group-input-files": 1})
     assert_one_layer(boxes(warehouse, name, ["id", "b"]))
-    assert icefold.sql(query) == before
+    assert spark.rows(query) == before
 
 
 def test_executors_cut_for_the_workload(cluster, remote, warehouse):

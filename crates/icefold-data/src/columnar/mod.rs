@@ -27,7 +27,7 @@ pub(crate) use spool::{MAX_LOADED_BYTES, Router, Spool};
 pub(crate) use spools::Spools;
 pub(crate) use store::Store;
 pub(crate) use values::{Physical, Values};
-pub(crate) use weights::Weights;
+pub(crate) use weights::{Spread, Weights};
 
 /// What a column's structures themselves take, which counts when rows are spread over thousands of partitions.
 pub(crate) const COLUMN_OVERHEAD: usize = 256;

@@ -23,6 +23,8 @@ const SHARED_NUMBERS: Limits = Limits { bytes: 512 << 10 };
 /// Blocks are read in tasks of about this many bytes, and this many tasks at once.
 const BYTES_PER_TASK: usize = 1 << 20;
 const TASKS_AT_ONCE: usize = 8;
+/// Loose rows are copied to their parts, if that gives each so many bytes.
+const MIN_COPIED_BYTES: usize = 128 << 10;
 
 /// Shares rows out among numbered parts by their keys, given the number of the first in its spool.
 pub(crate) type Router = Arc<dyn Fn(usize, &Chunk) -> Result<Vec<(usize, Vec<u32>)>> + Send + Sync>;
@@ -90,7 +92,7 @@ impl Opened {
             Held::Loose(Chunk { columns, rows }) => {
                 return Ok((
                     Chunk { columns: columns[data_columns..].to_vec(), rows: *rows },
-                    Weights::default(),
+                    Weights::new(columns, *rows),
                     None,
                 ));
             }
@@ -257,7 +259,8 @@ impl Spool {
                 first_row += piece.rows;
                 own.push((first_row - piece.rows, piece));
             }
-            let is_light = own.iter().all(|own| matches!(own.1.held, Held::Loose(_)));
+            let is_light =
+                (with_data || bytes < BYTES_PER_TASK) && own.iter().all(|own| matches!(own.1.held, Held::Loose(_)));
             let task = (!own.is_empty()).then(|| run(own, with_data, work.clone()))?;
             Some(if is_light { task.boxed() } else { spawn(task).boxed() })
         };
@@ -266,13 +269,16 @@ impl Spool {
     }
 
     /// What `work` makes of the keys of each piece, which follow the first `data_columns` columns. It is also given
-    /// the number of the piece's first row.
+    /// the number of the piece's first row, and the rows' weights.
     pub(crate) fn map_keys<R: Send + 'static>(
         &self,
         data_columns: usize,
-        work: impl Fn(usize, Chunk) -> Result<R> + Send + Sync + 'static,
+        work: impl Fn(usize, Chunk, Weights) -> Result<R> + Send + Sync + 'static,
     ) -> BoxStream<'static, Result<R>> {
-        self.clone().each(false, move |opened| work(opened.first_row, opened.keys(data_columns)?.0))
+        self.clone().each(false, move |opened| {
+            let (keys, weights, _) = opened.keys(data_columns)?;
+            work(opened.first_row, keys, weights)
+        })
     }
 
     /// Shares the rows out by `route`, and leaves out those that it gives no part.
@@ -290,7 +296,8 @@ impl Spool {
         let mut divided = self.each(false, move |opened| {
             let (keys, weights, _) = opened.keys(data_columns)?;
             let parts = own_route(opened.first_row, &keys)?;
-            if parts.len() > max_reads {
+            let is_copied_well = opened.piece.loose_bytes() >= parts.len() * MIN_COPIED_BYTES;
+            if parts.len() > max_reads && !is_copied_well {
                 return Ok(Err((opened.first_row, opened.piece)));
             }
             opened.divide(parts, &weights, &own_route).map(Ok)

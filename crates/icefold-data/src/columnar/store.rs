@@ -111,6 +111,11 @@ impl Store {
         (copied as f64 / all.max(1) as f64).min(1.0)
     }
 
+    /// The most bytes of rows that had best stay in memory.
+    pub(crate) fn keeps(&self) -> usize {
+        self.keeps.unwrap_or(0)
+    }
+
     /// Whether a block found no room.
     pub(crate) fn is_full(&self) -> bool {
         self.is_full.load(Ordering::Relaxed)

@@ -17,6 +17,25 @@ pub(crate) struct Weights {
     pub(super) columns: usize,
 }
 
+/// The sums that tell whether some rows weigh about the same.
+#[derive(Debug, Default, Clone, Copy)]
+pub(crate) struct Spread {
+    rows: f64,
+    sum: f64,
+    squares: f64,
+}
+
+impl Spread {
+    pub(crate) fn add(&mut self, other: Self) {
+        *self = Self { rows: self.rows + other.rows, sum: self.sum + other.sum, squares: self.squares + other.squares };
+    }
+
+    /// The mean weight, if the standard deviation is greater. Such rows must be divided by weight and not by number.
+    pub(crate) fn mean_if_uneven(self) -> Option<f64> {
+        (self.squares * self.rows > 2.0 * self.sum * self.sum).then(|| self.sum / self.rows)
+    }
+}
+
 impl Weights {
     pub(crate) fn new(columns: &[Column], rows: usize) -> Self {
         let varies = |column: &&Column| match column {
@@ -39,7 +58,26 @@ impl Weights {
         Self { varying, columns: columns.len() }
     }
 
-    pub(super) fn of(&self, rows: &[u32]) -> usize {
+    /// The weight of one row.
+    pub(crate) fn of_row(&self, row: u32) -> usize {
+        self.varying.get(row as usize).map_or(0, |&weight| weight as usize) + self.columns * BYTES_PER_VALUE
+    }
+
+    /// How those of the first so many `rows` are spread.
+    pub(crate) fn spread(&self, rows: usize) -> Spread {
+        let (all, rows) = ((0..rows as u32).map(|row| self.of_row(row) as f64), rows as f64);
+        if self.varying.is_empty() {
+            let each = self.of_row(0) as f64;
+            return Spread { rows, sum: rows * each, squares: rows * each * each };
+        }
+        all.fold(Spread { rows, ..Spread::default() }, |own, weight| Spread {
+            sum: own.sum + weight,
+            squares: own.squares + weight * weight,
+            ..own
+        })
+    }
+
+    pub(crate) fn of(&self, rows: &[u32]) -> usize {
         let varying = rows.iter().map_while(|&row| self.varying.get(row as usize));
         varying.map(|&weight| weight as usize).sum::<usize>() + rows.len() * self.columns * BYTES_PER_VALUE
     }
@@ -50,7 +88,7 @@ impl Weights {
         let count = all.div_ceil(bytes.max(1));
         let (mut stretches, mut start, mut weight) = (Vec::new(), 0, 0);
         for (at, row) in rows.iter().enumerate().take_while(|_| count > 1) {
-            weight += self.of(&[*row]);
+            weight += self.of_row(*row);
             if weight * count >= all {
                 stretches.push(start..at + 1);
                 (start, weight) = (at + 1, 0);

@@ -154,7 +154,7 @@ async fn settle(
             let files = largest.rows() as f64 * guess / writer.capacity();
             let mut sample = Sample::new(largest.rows() as u64, files);
             let threshold = sample.threshold();
-            let mut drawn = largest.map_keys(writer.format.columns.len(), move |first_row, keys| {
+            let mut drawn = largest.map_keys(writer.format.columns.len(), move |first_row, keys, _| {
                 let (lots, rows) = Sample::draw(threshold, first_row as u64, keys.rows);
                 Ok((lots, take(&arrays(&keys.columns)?, &rows)?))
             });

@@ -48,6 +48,7 @@ pub(super) struct Run {
     pub(super) bytes: usize,
     /// Of those, the ones that count twice against the memory.
     copied_bytes: usize,
+    rows: usize,
 }
 
 /// The rows of a partition and a leaf, counted through all chunks of a run.
@@ -105,17 +106,14 @@ impl Run {
     pub(super) fn push(&mut self, chunk: Chunk, parts: RowsByPartition) {
         self.bytes += chunk.bytes() + 4 * chunk.rows + COLUMN_OVERHEAD * parts.len();
         self.copied_bytes += chunk.copied_bytes();
+        self.rows += chunk.rows;
         self.chunks.push((chunk, parts));
-    }
-
-    fn rows(&self) -> usize {
-        self.chunks.iter().map(|own| own.0.rows).sum()
     }
 
     /// Each chunk, with its rows by partition and by leaf of `tree`.
     async fn route(self, tree: Arc<Tree>, data_columns: usize) -> Result<Vec<(Chunk, Parts)>> {
         // Very small chunks are not worth a task each.
-        let values = self.rows() / self.chunks.len().max(1) * 4;
+        let values = self.rows / self.chunks.len().max(1) * 4;
         let route = move |(chunk, partitions): (Chunk, RowsByPartition)| {
             let ids =
                 if matches!(*tree, Tree::Leaf(_)) { Vec::new() } else { located_ids(&chunk.columns[data_columns..])? };
@@ -166,11 +164,15 @@ impl Clusterer {
     pub async fn push(&self, columns: &[ArrayRef]) -> Result<()> {
         let started = Instant::now();
         let (mut chunk, mut parts) = take_in(&self.writer, &self.physical, columns)?;
-        if let (Keying::Located(pass), [(_, rows)]) = (&self.keying, &mut parts[..])
-            && let Some(kept) = pass.kept_rows(&chunk.columns[self.writer.format.columns.len()..], rows)?
+        if let Keying::Located(pass) = &self.keying
+            && let Some(kept) = pass.kept_rows(&chunk.columns[self.writer.format.columns.len()..], chunk.rows)?
         {
+            let mut places = vec![None; chunk.rows];
+            kept.iter().zip(0..).for_each(|(&row, place)| places[row as usize] = Some(place));
+            parts
+                .iter_mut()
+                .for_each(|(_, rows)| *rows = rows.iter().filter_map(|&row| places[row as usize]).collect());
             chunk = chunk.select(&kept)?;
-            rows.truncate(kept.len());
         }
         self.writer.metrics.repartition.rows.add(chunk.rows as u64);
         self.writer.metrics.repartition.time.add_time_since(started);
@@ -180,7 +182,18 @@ impl Clusterer {
     /// One run fills while another is packed, which takes it twice.
     fn is_full(&self, run: &Run) -> bool {
         let needed = 3 * (run.bytes + run.copied_bytes);
-        run.bytes >= self.run_bytes.load(Ordering::Relaxed) || needed >= self.store.working_room(needed + 8)
+        (run.bytes >= self.run_bytes.load(Ordering::Relaxed) && !self.had_best_stay_loose(run))
+            || needed >= self.store.working_room(needed + 8)
+    }
+
+    /// Packing makes texts no smaller, and copies them several times. So if all rows may stay, the first run takes all.
+    fn had_best_stay_loose(&self, run: &Run) -> bool {
+        let Keying::Located(pass) = &self.keying else { return false };
+        let all_bytes = run.bytes as f64 * (pass.rows as f64 / run.rows as f64).max(1.0);
+        self.store.bytes_per_row().is_none()
+            && 3 * run.copied_bytes > 2 * run.bytes
+            && all_bytes <= self.store.keeps().min(MAX_LOADED_BYTES) as f64
+            && self.store.working_room(6 * all_bytes as usize + 8) >= 6 * all_bytes as usize
     }
 
     pub(super) async fn hold(&self, chunk: Chunk, parts: RowsByPartition) -> Result<()> {
@@ -203,7 +216,7 @@ impl Clusterer {
     /// As many as make a few for each piece, if a run can give each a block.
     fn cells(&self, first: &Run) -> Cells {
         let Keying::Located(pass) = &self.keying else { return Cells { tree: Tree::Leaf(0), buckets: vec![0] } };
-        let bytes = pass.rows as f64 * first.bytes as f64 / first.rows() as f64;
+        let bytes = pass.rows as f64 * first.bytes as f64 / first.rows as f64;
         let piece_bytes = PIECE_BYTES.min(self.store.working_room(2 * PIECE_BYTES) / 2);
         let wanted = (bytes / piece_bytes as f64) as usize * CELLS_PER_PIECE;
         let partitions = first.chunks.iter().map(|own| own.1.len()).max().unwrap_or(1);

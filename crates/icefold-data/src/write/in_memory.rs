@@ -21,7 +21,7 @@ use super::file::OutputFile;
 use super::partition_writer::PartitionWriter;
 use super::row_group::RowGroup;
 use super::sample::lot;
-use crate::columnar::{Column, Spool};
+use crate::columnar::{Column, Spool, Weights};
 
 pub(super) struct RowsInMemory {
     pub(super) owner: Arc<PartitionWriter>,
@@ -30,6 +30,8 @@ pub(super) struct RowsInMemory {
     /// On the curve. For a sort there are none, and the ids are exact ranks.
     pub(super) positions: Option<ScalarBuffer<u64>>,
     rows: usize,
+    /// With their mean, if the rows are uneven. Bytes for each row are then those of a row of mean weight.
+    uneven: Option<(Weights, f64)>,
 }
 
 /// The slabs of one cut that are still to be written. Together they are a box.
@@ -53,9 +55,11 @@ impl RowsInMemory {
             (_, Some(keys)) => (vec![rank_bytes(keys.len(), |row| keys.value(row as usize)).into()], None),
             _ => bail!(Internal, "rows cannot be ordered by a {}", order.data_type()),
         };
+        let weights = Weights::new(&chunk.columns, chunk.rows);
+        let uneven = weights.spread(chunk.rows).mean_if_uneven().map(|mean| (weights, mean));
         owner.writer.metrics.load_time.add_time_since(started);
         owner.writer.metrics.sort.time.add_time_since(started);
-        Ok(Arc::new(Self { owner: owner.clone(), columns: chunk.columns, ids, positions, rows: chunk.rows }))
+        Ok(Arc::new(Self { owner: owner.clone(), columns: chunk.columns, ids, positions, rows: chunk.rows, uneven }))
     }
 
     /// Writes all rows, to as many files as they need.
@@ -70,8 +74,11 @@ impl RowsInMemory {
         let mut jobs = Vec::new();
         for mut slabs in stack.into_iter().rev() {
             let each = slabs.rows.len().div_ceil(2 * threads).max(1);
-            let each =
-                if self.size(slabs.rows.front().map_or(0, Vec::len), bytes_per_row) < 3.0 { each.max(3) } else { 1 };
+            let each = if self.size(slabs.rows.front().map_or(0.0, |rows| self.count(rows)), bytes_per_row) < 3.0 {
+                each.max(3)
+            } else {
+                1
+            };
             while !slabs.rows.is_empty() {
                 let rows = slabs.rows.drain(..each.min(slabs.rows.len())).collect();
                 let (this, mut stack) = (self.clone(), vec![Slabs { rows, ..slabs }]);
@@ -123,8 +130,13 @@ impl RowsInMemory {
         done
     }
 
-    fn size(&self, rows: usize, bytes_per_row: f64) -> f64 {
-        rows as f64 * bytes_per_row / self.owner.writer.capacity()
+    /// How many rows of mean weight some rows amount to.
+    fn count(&self, rows: &[u32]) -> f64 {
+        self.uneven.as_ref().map_or(rows.len() as f64, |(weights, mean)| weights.of(rows) as f64 / mean)
+    }
+
+    fn size(&self, count: f64, bytes_per_row: f64) -> f64 {
+        count * bytes_per_row / self.owner.writer.capacity()
     }
 
     async fn write_next(&self, stack: &mut Vec<Slabs>, bytes_per_row: &mut f64) -> Result<Option<DataFile>> {
@@ -136,20 +148,22 @@ impl RowsInMemory {
                 stack.pop();
                 continue;
             };
-            if let Some(rows) = self.cut(&rows, self.size(rows.len(), *bytes_per_row), writer.sizing) {
+            let count = self.count(&rows);
+            if let Some(rows) = self.cut(&rows, self.size(count, *bytes_per_row), writer.sizing) {
                 stack.push(Slabs { rows: rows.into(), bytes_per_row: *bytes_per_row, is_whole: true });
                 continue;
             }
             let mut row_groups = self.row_groups(&rows, *bytes_per_row).await?;
             let Some(first) = self.encode_next(&mut row_groups, bytes_per_row).await? else { continue };
-            let (size, drift) = (self.size(rows.len(), *bytes_per_row), (*bytes_per_row / planned - 1.0).abs());
+            let (size, drift) = (self.size(count, *bytes_per_row), (*bytes_per_row / planned - 1.0).abs());
 
             let undone = stack.iter().rposition(|slabs| !slabs.is_whole).unwrap_or(0);
-            let neighbours = stack[undone..].iter().flat_map(|slabs| &slabs.rows).map(Vec::len).sum::<usize>();
-            let files = |bytes_per_row| writer.sizing.files_for(self.size(rows.len() + neighbours, bytes_per_row));
+            let neighbours =
+                stack[undone..].iter().flat_map(|slabs| &slabs.rows).map(|own| self.count(own)).sum::<f64>();
+            let files = |bytes_per_row| writer.sizing.files_for(self.size(count + neighbours, bytes_per_row));
             // A few files could be of a fair size, and still one too many.
             let is_miscounted = !(0.9..=1.1).contains(&size) && files(*bytes_per_row) != files(planned);
-            let is_off = (neighbours > 0 && drift > 0.05 && (is_miscounted || !(0.8..=1.2).contains(&size)))
+            let is_off = (neighbours > 0.0 && drift > 0.05 && (is_miscounted || !(0.8..=1.2).contains(&size)))
                 || writer.sizing.files_for(size) > 1;
             if is_off && retries < 3 && rows.len() > 1 {
                 retries += 1;
@@ -184,13 +198,26 @@ impl RowsInMemory {
             return None;
         }
         self.sorting(|| {
-            // One row at random from each stretch, since a fixed stride could fall in step with the data.
-            let stretches = rows.chunks(rows.len().div_ceil(cutter.sample_rows(size)));
-            let tiebreaks: Vec<u32> = stretches.map(|some| some[lot(some[0].into()) as usize % some.len()]).collect();
+            let tiebreaks = self.draw(rows, cutter.sample_rows(size));
             let ids = self.ids.iter().map(|ids| tiebreaks.iter().map(|&row| ids[row as usize]).collect()).collect();
             let cut = cutter.cut(&Points { ids, tiebreaks }, size)?;
-            Some(split(&cut, &self.ids[cut.key], 0, rows))
+            let mut slabs = split(&cut, &self.ids[cut.key], 0, rows);
+            // One huge row may have been all that was drawn for several slabs.
+            slabs.retain(|slab| !slab.is_empty());
+            (slabs.len() > 1).then_some(slabs)
         })
+    }
+
+    /// About `wanted` of the rows, each by its weight if those are uneven.
+    fn draw(&self, rows: &[u32], wanted: usize) -> Vec<u32> {
+        let Some((weights, _)) = &self.uneven else {
+            // One row at random from each stretch, since a fixed stride could fall in step with the data.
+            let stretches = rows.chunks(rows.len().div_ceil(wanted));
+            return stretches.map(|some| some[lot(some[0].into()) as usize % some.len()]).collect();
+        };
+        let chance = wanted as f64 / weights.of(rows) as f64;
+        let times = |row: u32| chance * weights.of_row(row) as f64 + f64::from(lot(row.into())) / f64::from(u32::MAX);
+        rows.iter().flat_map(|&row| std::iter::repeat_n(row, times(row) as usize)).collect()
     }
 
     pub(super) fn in_order(&self, rows: &[u32]) -> ScalarBuffer<u32> {
@@ -209,10 +236,11 @@ impl RowsInMemory {
         bytes_per_row: &mut f64,
     ) -> Result<Option<RowGroup>> {
         let (writer, Some(rows)) = (&self.owner.writer, row_groups.pop_front()) else { return Ok(None) };
+        let mut own_bytes_per_row = *bytes_per_row * self.count(&rows) / rows.len() as f64;
         loop {
-            let count = rows.len().div_ceil(rows.len().div_ceil(writer.row_group_rows(*bytes_per_row)));
+            let count = rows.len().div_ceil(rows.len().div_ceil(writer.row_group_rows(own_bytes_per_row)));
             let row_group = writer.encode(&self.columns, rows.slice(0, count)).await?;
-            *bytes_per_row = row_group.bytes_per_row();
+            *bytes_per_row = row_group.bytes() / self.count(&rows[..count]);
             // A limit below what headers and dictionaries take cannot be met by any number of rows.
             let limit = (writer.format.row_group_bytes as f64).max(2.0 * writer.format.overhead as f64);
             if count == 1 || row_group.bytes() <= 1.2 * limit {
@@ -221,6 +249,7 @@ impl RowsInMemory {
                 }
                 return Ok(Some(row_group));
             }
+            own_bytes_per_row = row_group.bytes_per_row();
             writer.metrics.rows_measured.add(count as u64);
         }
     }

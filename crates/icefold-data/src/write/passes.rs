@@ -24,9 +24,10 @@ use crate::columnar::{Column, Store};
 const PLANNED_FILL: f64 = 0.92;
 /// After a pass that did not fit all the same, the plans are this much smaller.
 const CAUTION: f64 = 0.7;
-const MAX_FAILURES: usize = 6;
+/// In a row.
+const MAX_FAILURES: usize = 12;
 /// Each pass reads all of the input, so with more than this it is better to find more room.
-const MAX_PASSES: f64 = 100.0;
+const MAX_PASSES: usize = 100;
 
 /// One reading of some input files.
 pub struct Pass {
@@ -83,13 +84,13 @@ impl Pass {
         self.files.lock().buckets.clone()
     }
 
-    /// Those of `rows` that it keeps, in order, unless it keeps every bucket.
-    pub(super) fn kept_rows(&self, keys: &[Column], rows: &[u32]) -> Result<Option<Vec<u32>>> {
+    /// Which of so many `rows` it keeps, in order, unless it keeps every bucket.
+    pub(super) fn kept_rows(&self, keys: &[Column], rows: usize) -> Result<Option<Vec<u32>>> {
         if self.buckets == (0..self.model.buckets()) {
             return Ok(None);
         }
         let mut leaves = Vec::new();
-        self.model.buckets.route(&located_ids(keys)?, 0, rows.to_vec(), &mut leaves);
+        self.model.buckets.route(&located_ids(keys)?, 0, (0..rows as u32).collect(), &mut leaves);
         let mut kept =
             Vec::from_iter(leaves.into_iter().filter(|own| self.buckets.contains(&own.0)).flat_map(|own| own.1));
         // The stable sort merges stretches that are in order already.
@@ -129,6 +130,8 @@ pub struct Passes {
     /// The first bucket that is not written, and if it takes several passes, its first file that is not read.
     next: (usize, usize),
     bytes_per_row: Option<f64>,
+    /// Those begun.
+    count: usize,
     failures: usize,
     last: Option<Arc<Pass>>,
 }
@@ -136,8 +139,8 @@ pub struct Passes {
 impl Passes {
     /// For input files with these numbers of live `rows`.
     pub fn new(writer: Arc<Writer>, model: Arc<KeyModel>, rows: Vec<u64>, keeps_apart: bool) -> Self {
-        let (files, next, bytes_per_row, failures, last) = Default::default();
-        Self { writer, model, rows, keeps_apart, files, next, bytes_per_row, failures, last }
+        let (files, next, bytes_per_row, count, failures, last) = Default::default();
+        Self { writer, model, rows, keeps_apart, files, next, bytes_per_row, count, failures, last }
     }
 
     /// Whether the last pass failed only for lack of room, so that a smaller one may take its place.
@@ -150,7 +153,7 @@ impl Passes {
         let Some(last) = self.last.take() else { return };
         let State { store, bytes_per_row, is_short } = std::mem::take(&mut *last.state.lock());
         self.bytes_per_row = bytes_per_row.or(self.bytes_per_row).or(self.writer.bytes_per_row);
-        self.failures += usize::from(is_short && !last.is_trial);
+        self.failures = if is_short && !last.is_trial { self.failures + 1 } else { 0 };
         if !is_short {
             self.next = if last.inputs.end < self.rows.len() {
                 (last.buckets.start, last.inputs.end)
@@ -181,12 +184,13 @@ impl Passes {
             return Ok(None);
         }
         let fitting = self.fitting_share(all_rows);
-        if fitting * MAX_PASSES < 1.0 {
+        // Only the first pass has seen rows of all buckets. A later one may have met the few huge ones.
+        self.count += 1;
+        if (self.count == 2 && fitting * (MAX_PASSES as f64) < 1.0) || self.count > 2 * MAX_PASSES {
             return Err(self.writer.resources.temp.too_small());
         }
-        // Rows of many partitions have no buckets, and buckets that are kept apart are someone else's plan.
-        let may_cut = input == 0 && !self.keeps_apart && matches!(self.writer.placement, Placement::Fixed(_));
-        if may_cut && self.model.shares()[bucket] > fitting {
+        // Buckets that are kept apart are someone else's plan.
+        if input == 0 && !self.keeps_apart && self.model.shares()[bucket] > fitting {
             self.model = Arc::new(self.model.with_smaller_buckets(bucket, fitting));
         }
 
@@ -196,7 +200,8 @@ impl Passes {
         // A bucket that is still too large is taken a few files at a time.
         let of_inputs = self.rows[input..].iter().map(|&rows| share * rows as f64 / all_rows);
         let inputs = input..if share > fitting { input + fitting_count(of_inputs, fitting) } else { self.rows.len() };
-        let is_whole = inputs.len() == self.rows.len() && !self.keeps_apart;
+        let is_one_partition = matches!(self.writer.placement, Placement::Fixed(_));
+        let is_whole = inputs.len() == self.rows.len() && !self.keeps_apart && is_one_partition;
         let pass = Pass {
             rows: (share * self.rows[inputs.clone()].iter().sum::<u64>() as f64) as u64,
             joins: (is_whole && bucket > 0, is_whole && buckets.end < shares.len()),

@@ -10,12 +10,12 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use icefold_base::Result;
 use icefold_curve::buckets::Tree;
-use icefold_curve::{Cutter, Points, Sizing};
+use icefold_curve::{Cut, Cutter, Points, Sizing};
 
 use super::in_memory::RowsInMemory;
 use super::partition_writer::PartitionWriter;
-use super::sample::Sample;
-use crate::columnar::{Chunk, Router, Spool};
+use super::sample::lot;
+use crate::columnar::{Chunk, Router, Spool, Spread};
 
 /// Pieces are cut by a sample, and one that is a little too large is not cut again.
 const LOADABLE_EXCESS: f64 = 1.25;
@@ -53,6 +53,18 @@ impl Piece {
     }
 }
 
+/// A sample of a spool.
+pub(super) struct Drawn {
+    points: Points,
+    is_by_weight: bool,
+}
+
+/// The sampled rows in each slab of a cut, unless one slab has them all, as with one huge row that was drawn many times.
+fn slabs(points: &Points, cut: Option<Cut>) -> Option<(Cut, Vec<Points>)> {
+    let slabs = points.split(cut.as_ref()?);
+    cut.zip(slabs.iter().all(|slab| slab.len() < points.len()).then_some(slabs))
+}
+
 type Pieces = BoxStream<'static, Result<Piece>>;
 
 /// The pieces of one division. A piece belongs to a numbered file, or else is cut into files by itself.
@@ -77,11 +89,11 @@ impl Division<'_> {
                 cut => cut,
             },
         };
-        let Some(cut) = cut else {
+        let Some((cut, slabs)) = slabs(points, cut) else {
             self.pieces.push(file);
             return Tree::Leaf(self.pieces.len() - 1);
         };
-        let slabs = points.split(&cut).iter().map(|slab| self.divide(slab, file)).collect();
+        let slabs = slabs.iter().map(|slab| self.divide(slab, file)).collect();
         Tree::Node(cut, slabs)
     }
 }
@@ -131,21 +143,23 @@ impl PartitionWriter {
         is_in_file: bool,
         depth: usize,
     ) -> Result<Vec<(Option<usize>, Spool)>> {
-        let (excess, rows, files) = (self.excess(&spool), spool.rows() as f64, self.files(&spool));
-        let points = self.sample(&spool, ((1024.0 * files.max(excess)) as usize).clamp(1 << 14, 1 << 17)).await?;
-        let guess = *self.bytes_per_row.lock();
+        let (excess, rows, guess) = (self.excess(&spool), spool.rows() as f64, *self.bytes_per_row.lock());
+        let mut files = rows * guess / self.writer.capacity();
+        let drawn = self.sample(&spool, ((1024.0 * files.max(excess)) as usize).clamp(1 << 14, 1 << 17)).await?;
         let row_group = self.row_group_rows.get().copied().or(self.writer.format.small_row_group(guess));
         let row_group = row_group.unwrap_or(usize::MAX).min(self.writer.row_group_rows(guess));
         let enough = (CHEAP_PROBE * rows).max(PROBE_BYTES / guess);
         let probe_rows = (rows / files.max(excess)).min(row_group as f64).min(enough);
-        if !is_in_file && (!self.is_measured.load(Ordering::Relaxed) || probe_rows < CHEAP_PROBE * rows) {
-            let measured = self.probe(&spool, &points, probe_rows as usize).await?;
+        let is_known = self.is_measured.load(Ordering::Relaxed) && !drawn.is_by_weight && depth == 0;
+        if !is_in_file && (!is_known || probe_rows < CHEAP_PROBE * rows) {
+            let measured = self.probe(&spool, &drawn, probe_rows as usize).await?;
             *self.bytes_per_row.lock() = measured;
+            files *= measured / guess;
         }
-        let (count, excess) = (points.len().max(1) as f64, if depth >= 2 { FINER * excess } else { excess });
-        let (files_per_point, excess_per_point) = (self.files(&spool) / count, excess / count);
+        let (count, excess) = (drawn.points.len().max(1) as f64, if depth >= 2 { FINER * excess } else { excess });
+        let (files_per_point, excess_per_point) = (files / count, excess / count);
         let mut division = Division { cutter: self.cutter(), files_per_point, excess_per_point, pieces: Vec::new() };
-        let tree = division.divide(&points, is_in_file.then_some(0));
+        let tree = division.divide(&drawn.points, is_in_file.then_some(0));
 
         let (workspace, data_columns) = (&self.workspace, self.writer.format.columns.len());
         let max_reads = if workspace.store.has_room_for(spool.bytes()) { MAX_READS } else { usize::MAX };
@@ -176,32 +190,57 @@ impl PartitionWriter {
         })
     }
 
-    /// About `wanted` of the rows, with their numbers as tiebreaks.
-    pub(super) async fn sample(self: &Arc<Self>, spool: &Spool, wanted: usize) -> Result<Points> {
-        let (this, threshold) = (self.clone(), (wanted as f64 / spool.rows() as f64 * f64::from(u32::MAX)) as u32);
-        let mut drawn = spool.map_keys(self.writer.format.columns.len(), move |first_row, keys| {
-            let rows = Sample::draw(threshold, first_row as u64, keys.rows).1;
-            Ok((first_row as u32, this.ids(&keys.select(rows.values())?.columns)?, rows))
+    /// About `wanted` of the rows. Where those are uneven, each is drawn by its weight.
+    pub(super) async fn sample(self: &Arc<Self>, spool: &Spool, wanted: usize) -> Result<Drawn> {
+        let chance = wanted as f64 / spool.rows() as f64;
+        let (points, spread) = self.draw(spool, move |_| chance).await?;
+        Ok(match spread.mean_if_uneven() {
+            Some(mean) => {
+                Drawn { points: self.draw(spool, move |weight| chance * weight / mean).await?.0, is_by_weight: true }
+            }
+            None => Drawn { points, is_by_weight: false },
+        })
+    }
+
+    /// The rows that are drawn, each by the `chance` for its weight, with their numbers as tiebreaks. One whose chance is
+    /// above one is drawn several times.
+    async fn draw(
+        self: &Arc<Self>,
+        spool: &Spool,
+        chance: impl Fn(f64) -> f64 + Send + Sync + 'static,
+    ) -> Result<(Points, Spread)> {
+        let this = self.clone();
+        let mut drawn = spool.map_keys(self.writer.format.columns.len(), move |first_row, keys, weights| {
+            let mut rows = Vec::new();
+            for row in 0..keys.rows as u32 {
+                let lot = f64::from(lot(first_row as u64 + u64::from(row))) / (f64::from(u32::MAX) + 1.0);
+                rows.extend(std::iter::repeat_n(row, (chance(weights.of_row(row) as f64) + lot) as usize));
+            }
+            let own = keys.columns.iter().map(|key| key.gather(&rows)).collect::<Result<Vec<_>>>()?;
+            Ok((first_row as u32, this.ids(&own)?, rows, weights.spread(keys.rows)))
         });
         let mut points = Points { ids: vec![Vec::new(); self.model.ranges.len()], tiebreaks: Vec::new() };
-        while let Some((first_row, ids, rows)) = drawn.try_next().await? {
+        let mut spread = Spread::default();
+        while let Some((first_row, ids, rows, own)) = drawn.try_next().await? {
             points.ids.iter_mut().zip(ids).for_each(|(all, more)| all.extend_from_slice(&more));
-            points.tiebreaks.extend(rows.values().iter().map(|row| row.wrapping_add(first_row)));
+            points.tiebreaks.extend(rows.iter().map(|row| row.wrapping_add(first_row)));
+            spread.add(own);
         }
-        Ok(points)
+        Ok((points, spread))
     }
 
     /// The bytes that a row takes, from encoding one box of about `wanted` rows out of the middle of `spool`.
-    pub(super) async fn probe(self: &Arc<Self>, spool: &Spool, points: &Points, wanted: usize) -> Result<f64> {
+    pub(super) async fn probe(self: &Arc<Self>, spool: &Spool, drawn: &Drawn, wanted: usize) -> Result<f64> {
         const INSIDE: usize = 1;
         fn narrow_down(cutter: Cutter<'_>, points: &Points, boxes_per_point: f64) -> Tree {
-            let Some(cut) = cutter.cut(points, points.len() as f64 * boxes_per_point) else {
+            let Some((cut, own)) = slabs(points, cutter.cut(points, points.len() as f64 * boxes_per_point)) else {
                 return Tree::Leaf(INSIDE);
             };
             let mut slabs: Vec<Tree> = (0..cut.slabs()).map(|_| Tree::Leaf(0)).collect();
-            slabs[cut.slabs() / 2] = narrow_down(cutter, &points.split(&cut)[cut.slabs() / 2], boxes_per_point);
+            slabs[cut.slabs() / 2] = narrow_down(cutter, &own[cut.slabs() / 2], boxes_per_point);
             Tree::Node(cut, slabs)
         }
+        let Drawn { points, is_by_weight } = drawn;
         let boxes = (spool.rows() as f64 / wanted.max(1) as f64).max(self.excess(spool));
         let cutter = Cutter { sizing: Sizing::default(), ..self.cutter() };
         let route = self.router(narrow_down(cutter, points, boxes / points.len().max(1) as f64), |leaf| leaf == INSIDE);
@@ -209,6 +248,8 @@ impl PartitionWriter {
         let mut inside = spool.clone().share_out(data_columns, route, usize::MAX, (workspace.store.clone(), 0)).await?;
         let piece = inside.remove(&INSIDE).unwrap_or_else(|| spool.clone()).take_bytes(workspace.piece_bytes);
         let _room = workspace.room_for(piece.working_bytes()).await?;
-        RowsInMemory::new(self, piece).await?.measure().await
+        let each = |some: &Spool| some.bytes() as f64 / some.rows() as f64;
+        let scale = if *is_by_weight { each(spool) / each(&piece) } else { 1.0 };
+        Ok(scale * RowsInMemory::new(self, piece).await?.measure().await?)
     }
 }

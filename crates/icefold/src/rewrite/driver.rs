@@ -62,6 +62,7 @@ pub(super) async fn run(planned: Arc<Job>, child: Arc<dyn ExecutionPlan>) -> Res
         let failures;
         (result, failures) =
             extension.run_to_the_end(|cancel| Driver::new(job, child, result, distributor, cancel).drive()).await?;
+        notes.extend(result.note.take());
         if had_work && result.snapshot_id.is_none() {
             notes.insert(0, "nothing to do: another writer rewrote or removed the chosen files first".into());
         } else if had_work && failures.is_empty() {
@@ -181,6 +182,9 @@ impl Driver {
     async fn finish_buckets(&mut self, running: &mut JoinSet<(usize, Result<Written>)>) -> Result<()> {
         let job = unless_cancelled(&self.run.cancel, self.job.plan_again()).await?;
         if !self.is_alike(&job) {
+            let note =
+                "the table's partitioning or keys changed meanwhile, so the new files still overlap; run it again";
+            self.result.note = Some(note.into());
             return Ok(());
         }
         // A WHERE chose the first round's inputs, and need not match each of its outputs.

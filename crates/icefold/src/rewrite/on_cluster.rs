@@ -33,8 +33,10 @@ const BYTES_PER_BLOCK: f64 = (16 << 20) as f64;
 const MAX_BLOCKS: usize = 16_384;
 const MAX_READERS: usize = 1024;
 const MAX_WRITERS: usize = 128;
-/// With fewer, slots would stand idle while the last ones finish.
-const WRITERS_PER_SLOT: usize = 3;
+/// With fewer, some slots would get far more rows than others.
+const BUCKETS_PER_SLOT: usize = 3;
+/// Each writer is sent the dictionaries, so there are no more than two for each slot, or one for so many input bytes.
+const BYTES_PER_WRITER: u64 = 1 << 30;
 
 #[derive(Debug, Clone)]
 pub(super) struct Distributor {
@@ -76,6 +78,10 @@ impl Distributor {
         files >= MIN_FILES_TO_SPREAD || group.tasks.len() >= MANY_INPUTS
     }
 
+    fn most_writers(&self, group: &Group) -> usize {
+        ((group.bytes() / BYTES_PER_WRITER) as usize).max(2 * self.slots).clamp(2, MAX_WRITERS)
+    }
+
     /// The files of each task that reads, for a group that makes about `files` files.
     fn divide<'a>(&self, job: &Job, group: &'a Group, files: f64) -> Vec<&'a [Arc<ScanTask>]> {
         let count = match (&job.layout, &group.partition) {
@@ -84,9 +90,9 @@ impl Distributor {
             (Layout::Packed, None) => 1,
             (Layout::Packed, Some(_)) => ((files / MIN_FILES_TO_SPREAD) as usize).min(4 * self.slots),
             _ => {
-                let buckets = (files / 8.0).clamp(2.0, MAX_WRITERS as f64);
-                let for_memory = (group.bytes() as f64 / buckets / BYTES_PER_BLOCK) as usize;
-                for_memory.max(2 * self.slots).min(MAX_BLOCKS / buckets as usize).min(MAX_READERS)
+                let writers = (files / 8.0).clamp(2.0, self.most_writers(group) as f64);
+                let for_memory = (group.bytes() as f64 / writers / BYTES_PER_BLOCK) as usize;
+                for_memory.max(2 * self.slots).min(MAX_BLOCKS / writers as usize).min(MAX_READERS)
             }
         };
         slices(&group.tasks, count.max(1))
@@ -171,7 +177,7 @@ impl Distributor {
             spec.bytes_per_row *= ratio?;
             let expected = spec.files(job, live_rows);
             let buckets =
-                if group.partition.is_some() { Buckets::AtLeast(WRITERS_PER_SLOT * self.slots) } else { Buckets::One };
+                if group.partition.is_some() { Buckets::AtLeast(BUCKETS_PER_SLOT * self.slots) } else { Buckets::One };
             let model = match round {
                 Round::Divide { model, .. } => Some(model.clone()),
                 _ => sample.model(&job.layout, round.whole(), expected, buckets)?.map(Arc::new),
@@ -181,7 +187,7 @@ impl Distributor {
             job.metrics.sample_time.add_time_since(started);
             let wanted =
                 if group.partition.is_some() { model.buckets() } else { (expected / MIN_FILES_TO_SPREAD) as usize };
-            spec.writers = wanted.clamp(1, (MAX_BLOCKS / readers).min(MAX_WRITERS));
+            spec.writers = wanted.clamp(1, (MAX_BLOCKS / readers).min(self.most_writers(group)));
             spec.model = Some(model);
             shape = Shape::Shuffle { readers, writers: spec.writers };
         }
