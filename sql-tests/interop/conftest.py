@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "file_checks", "layers", "spark_tables", "twins")
+pytest.register_assert_rewrite("harness", "file_checks", "one_layer", "spark_tables", "twins")
 
 from harness import Icefold, Warehouse  # noqa: E402
 from spark_engine import Spark  # noqa: E402

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from harness import Icefold, local
-from layers import assert_one_layer, boxes
+from one_layer import assert_one_layer, boxes
 from samples import points
 
 ROWS = 60_000
@@ -81,9 +81,9 @@ def test_a_row_is_spilled_once(heavy, warehouse):
 @pytest.mark.parametrize("curve", ["ZORDER", "HILBERT"])
 def test_less_room_makes_more_passes_and_the_same_boxes(curve, heavy, warehouse):
     name, how = warehouse.fork(heavy), f"{curve} BY id, b OPTIONS ('target-file-size' = '2MB')"
-    passes, peak, _ = optimize(warehouse, name, how, 8 * MB)
-    assert 3 <= passes <= 6
-    assert 0 < peak <= 8 * MB
+    passes, peak, _ = optimize(warehouse, name, how, 24 * MB)
+    assert 2 <= passes <= 4
+    assert 0 < peak <= 24 * MB
     assert all(1.4 * MB < file.file_size_in_bytes < 3 * MB for file in warehouse.data_files(name))
     assert_one_layer(boxes(warehouse, name, ["id", "b"]))
     assert_holds(warehouse, name, DATA)

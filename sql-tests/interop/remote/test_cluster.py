@@ -19,7 +19,7 @@ from pyiceberg.transforms import BucketTransform
 
 from file_checks import assert_entries_describe_files
 from harness import BINARY, Icefold, files_under, local
-from layers import assert_one_layer, boxes
+from one_layer import assert_one_layer, boxes
 from remote import faults
 from remote.clients import Lake
 from remote.cluster import MEMBER, eventually, start_cluster

@@ -9,18 +9,18 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::DataType;
 use icefold_base::Result;
 use icefold_base::resources::in_parallel;
 use icefold_curve::buckets::{Cells, Tree};
-use icefold_table::layout::Layout;
 use icefold_table::manifest::DataFile;
 use icefold_table::partition::{Partition, RowsByPartition};
 use parking_lot::Mutex;
 
+use super::Writer;
 use super::bucketed::Bucketed;
-use super::partition_writer::{PIECE_BYTES, located_ids};
-use super::{Pass, Writer};
+use super::keying::{Keying, take_in};
+use super::partition_writer::PIECE_BYTES;
+use super::run::{Parts, Run, joined};
 use crate::columnar::{COLUMN_OVERHEAD, Chunk, MAX_LOADED_BYTES, Physical, Spool, Store};
 
 /// Rows are packed in runs of at least this size, which keeps a column in the cache.
@@ -31,28 +31,6 @@ const MIN_BLOCK_BYTES: (usize, usize) = (64 << 10, 2 << 10);
 const GOOD_BLOCK: usize = 8;
 /// How many cells make a piece.
 const CELLS_PER_PIECE: usize = 3;
-
-/// What follows the table's columns in the batches that a [`Clusterer`] is given.
-#[derive(Debug, Clone)]
-pub enum Keying {
-    /// Each key's range id by the model of this pass, and then the position on the curve or the sort key.
-    Located(Arc<Pass>),
-    /// The keys of this layout's curve, or one sort key. They are sampled once all rows have been seen.
-    Raw(Layout),
-}
-
-/// Batches as they came.
-#[derive(Default)]
-pub(super) struct Run {
-    pub(super) chunks: Vec<(Chunk, RowsByPartition)>,
-    pub(super) bytes: usize,
-    /// Of those, the ones that count twice against the memory.
-    copied_bytes: usize,
-    rows: usize,
-}
-
-/// The rows of a partition and a leaf, counted through all chunks of a run.
-pub(super) type Parts = Vec<((Partition, usize), Vec<u32>)>;
 
 #[derive(Default)]
 struct Packed {
@@ -71,79 +49,6 @@ pub struct Clusterer {
     run_bytes: AtomicUsize,
     /// Locked while a run is packed. The next one fills meanwhile.
     packed: tokio::sync::Mutex<Packed>,
-}
-
-impl Keying {
-    /// How the table's columns and then the keys are held.
-    pub(super) fn physical(&self, writer: &Writer) -> Vec<Option<Physical>> {
-        let keys = match self {
-            Self::Located(pass) => {
-                let position = pass.model.curve.map(|_| Physical::Int64);
-                [vec![Some(Physical::Int32); pass.model.ranges.len()], vec![position]].concat()
-            }
-            Self::Raw(layout) => vec![None; layout.curve().map_or(1, |_| layout.columns().len())],
-        };
-        [writer.physical(), keys].concat()
-    }
-}
-
-/// A batch and its keys as a chunk, and its rows by partition.
-pub(super) fn take_in(
-    writer: &Writer,
-    physical: &[Option<Physical>],
-    columns: &[ArrayRef],
-) -> Result<(Chunk, RowsByPartition)> {
-    let (own, keys) = columns.split_at(writer.format.columns.len().min(columns.len()));
-    // A view would keep its whole batch alive.
-    let keys = keys.iter().map(|key| match key.data_type() {
-        DataType::Utf8View | DataType::BinaryView => arrow::compute::cast(key, &DataType::Binary),
-        _ => Ok(key.clone()),
-    });
-    writer.take_in(&[own, &keys.collect::<Result<Vec<_>, _>>()?].concat(), physical)
-}
-
-impl Run {
-    pub(super) fn push(&mut self, chunk: Chunk, parts: RowsByPartition) {
-        self.bytes += chunk.bytes() + 4 * chunk.rows + COLUMN_OVERHEAD * parts.len();
-        self.copied_bytes += chunk.copied_bytes();
-        self.rows += chunk.rows;
-        self.chunks.push((chunk, parts));
-    }
-
-    /// Each chunk, with its rows by partition and by leaf of `tree`.
-    async fn route(self, tree: Arc<Tree>, data_columns: usize) -> Result<Vec<(Chunk, Parts)>> {
-        // Very small chunks are not worth a task each.
-        let values = self.rows / self.chunks.len().max(1) * 4;
-        let route = move |(chunk, partitions): (Chunk, RowsByPartition)| {
-            let ids =
-                if matches!(*tree, Tree::Leaf(_)) { Vec::new() } else { located_ids(&chunk.columns[data_columns..])? };
-            let mut parts = Vec::new();
-            for (partition, rows) in partitions {
-                let mut leaves = Vec::new();
-                tree.route(&ids, 0, rows, &mut leaves);
-                parts.extend(leaves.into_iter().map(|(leaf, rows)| ((partition.clone(), leaf), rows)));
-            }
-            Ok((chunk, parts))
-        };
-        in_parallel(self.chunks, values, route).await
-    }
-
-    /// The chunks, and their rows by partition and by leaf of `tree`.
-    pub(super) async fn divide(self, tree: Arc<Tree>, data_columns: usize) -> Result<(Vec<Chunk>, Parts)> {
-        Ok(joined(self.route(tree, data_columns).await?))
-    }
-}
-
-fn joined(routed: Vec<(Chunk, Parts)>) -> (Vec<Chunk>, Parts) {
-    let (mut chunks, mut all, mut before) = (Vec::new(), BTreeMap::<_, Vec<u32>>::new(), 0);
-    for (chunk, parts) in routed {
-        parts
-            .into_iter()
-            .for_each(|(key, rows)| all.entry(key).or_default().extend(rows.iter().map(|row| before + row)));
-        before += chunk.rows as u32;
-        chunks.push(chunk);
-    }
-    (chunks, all.into_iter().collect())
 }
 
 impl Clusterer {

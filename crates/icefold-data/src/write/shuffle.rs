@@ -9,7 +9,8 @@ use icefold_base::Result;
 use icefold_table::partition::Partition;
 use icefold_table::portable::{pack, unpack};
 
-use super::cluster::{Run, take_in};
+use super::keying::take_in;
+use super::run::Run;
 use super::{Clusterer, Keying, Pass, Writer};
 use crate::columnar::{Chunk, Column, Physical, SharedDictionary, Weights, wire};
 

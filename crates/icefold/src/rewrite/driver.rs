@@ -1,6 +1,6 @@
 //! Runs an OPTIMIZE: rewrites its groups, commits them, and plans again those that another writer has outdated.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -23,7 +23,7 @@ use super::group::{Run, Written};
 use super::job::Job;
 use super::logical::for_groups;
 use super::on_cluster::Distributor;
-use super::round::Round;
+use super::round::{BucketsOfFiles, Round};
 use super::rounds::{Step, groups_of, second_round};
 use crate::session::error::{Failure, Result};
 use crate::session::listener::Progress;
@@ -91,7 +91,7 @@ struct Driver {
     batches: usize,
     commits: usize,
     /// For each partition that is rewritten in two rounds, the buckets of the first round's files that have landed.
-    divided: Vec<(Arc<KeyModel>, HashMap<Arc<str>, usize>)>,
+    divided: Vec<(Arc<KeyModel>, BucketsOfFiles)>,
 }
 
 impl Driver {

@@ -1,6 +1,5 @@
 //! Rewrites one group of files, up to the point where it can be committed.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -23,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use super::job::Job;
 use super::on_cluster::Distributor;
 use super::recipe::Recipe;
-use super::round::{Outputs, Round};
+use super::round::{BucketsOfFiles, Outputs, Round};
 use super::work::{Work, files_of, live_row_groups};
 use crate::session::error::Result;
 
@@ -33,7 +32,7 @@ pub(super) struct Written {
     pub(super) round: Round,
     pub(super) rewrite: Rewrite,
     /// As in [`Outputs`].
-    pub(super) buckets: HashMap<Arc<str>, usize>,
+    pub(super) buckets: BucketsOfFiles,
     pub(super) files: NewFiles,
 }
 

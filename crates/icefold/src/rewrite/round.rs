@@ -7,6 +7,9 @@ use icefold_curve::buckets::KeyModel;
 use icefold_table::manifest::DataFile;
 use serde::{Deserialize, Serialize};
 
+/// By path.
+pub(super) type BucketsOfFiles = HashMap<Arc<str>, usize>;
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) enum Round {
     /// The group is all that is cut together.
@@ -23,8 +26,8 @@ pub(super) enum Round {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Outputs {
     pub(super) files: Vec<DataFile>,
-    /// After [`Round::Divide`], each one's bucket by its path.
-    pub(super) buckets: HashMap<Arc<str>, usize>,
+    /// After [`Round::Divide`], each one's bucket.
+    pub(super) buckets: BucketsOfFiles,
 }
 
 impl Round {

@@ -4,7 +4,7 @@
 //! among those buckets, and the second rewrites each bucket. So the partition ends as one layer of boxes, although no
 //! step takes more than a group.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -23,7 +23,7 @@ use icefold_table::select::Group;
 
 use super::group::{Run, Written};
 use super::job::Job;
-use super::round::Round;
+use super::round::{BucketsOfFiles, Round};
 use crate::session::error::Result;
 use crate::tables::exec::new_run_id;
 
@@ -58,11 +58,7 @@ pub(super) fn groups_of(job: &Job, partition: &Group, room: Option<u64>) -> Vec<
 }
 
 /// The steps of the second round, for those of `tasks` that have `buckets`.
-pub(super) fn second_round(
-    model: &Arc<KeyModel>,
-    buckets: &HashMap<Arc<str>, usize>,
-    tasks: &[Arc<ScanTask>],
-) -> Vec<Step> {
+pub(super) fn second_round(model: &Arc<KeyModel>, buckets: &BucketsOfFiles, tasks: &[Arc<ScanTask>]) -> Vec<Step> {
     let mut by_bucket = BTreeMap::<usize, Vec<Arc<ScanTask>>>::new();
     for task in tasks {
         buckets.get(&task.file().path).inspect(|&&bucket| by_bucket.entry(bucket).or_default().push(task.clone()));
@@ -153,7 +149,7 @@ impl Run {
         let outputs = Vec::from_iter(written.into_iter().flat_map(|own| own.rewrite.outputs));
         outputs.iter().for_each(|file| files.adopt(file.path.clone()));
         let rewrite = Rewrite { outputs, ..Written::rewrite_of(job, group)? };
-        Ok(Written { group: group.clone(), round: Round::Only, rewrite, buckets: HashMap::new(), files })
+        Ok(Written { group: group.clone(), round: Round::Only, rewrite, buckets: BucketsOfFiles::new(), files })
     }
 
     /// All of `steps`, or none.

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from itertools import combinations
 from statistics import fmean
 
-from pyiceberg.conversions import from_bytes
-
 from harness import Warehouse
 
 #: For each key, the lowest and the highest value.
@@ -14,15 +12,13 @@ Box = list[tuple[int, int]]
 
 def boxes(warehouse: Warehouse, name: str, keys: Sequence[str]) -> list[Box]:
     """The bounds of each data file on some integer columns."""
-    fields = [warehouse.table(name).schema().find_field(key) for key in keys]
+    ids = [warehouse.table(name).schema().find_field(key).field_id for key in keys]
+
+    def number(bound: bytes) -> int:
+        return int.from_bytes(bound, "little", signed=True)
+
     return [
-        [
-            (
-                from_bytes(field.field_type, file.lower_bounds[field.field_id]),
-                from_bytes(field.field_type, file.upper_bounds[field.field_id]),
-            )
-            for field in fields
-        ]
+        [(number(file.lower_bounds[key]), number(file.upper_bounds[key])) for key in ids]
         for file in warehouse.data_files(name)
     ]
 
