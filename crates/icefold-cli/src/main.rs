@@ -58,6 +58,7 @@ fn main() -> ExitCode {
 }
 
 fn run(flags: &Flags, inputs: Vec<Input>) -> Result<(), Failure> {
+    memory::fit_pages_to(flags.memory_limit());
     // The allocator keeps memory for each thread.
     let workers = icefold_base::resources::affordable_threads(flags.threads(), flags.memory_limit());
     let mut builder = tokio::runtime::Builder::new_multi_thread();

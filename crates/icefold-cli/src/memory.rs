@@ -17,3 +17,11 @@ pub fn usable() -> u64 {
     let limits = folders.filter_map(limit_of).chain(system.cgroup_limits().map(|limits| limits.total_memory));
     limits.chain([system.total_memory()]).filter(|&bytes| bytes > 0).min().unwrap_or(4 << 30)
 }
+
+/// Huge pages make a rewrite faster, and round its memory up by some 40 MB, which a small limit has no room for.
+pub fn fit_pages_to(limit: usize) {
+    if limit <= 128 << 20 {
+        #[cfg(target_os = "linux")]
+        nix::sys::prctl::set_thp_disable(true).ok();
+    }
+}
