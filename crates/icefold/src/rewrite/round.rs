@@ -26,7 +26,7 @@ pub(super) enum Round {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Outputs {
     pub(super) files: Vec<DataFile>,
-    /// After [`Round::Divide`], each one's bucket.
+    /// Each one's bucket, which counts after [`Round::Divide`].
     pub(super) buckets: BucketsOfFiles,
 }
 

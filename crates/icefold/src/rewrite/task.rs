@@ -104,7 +104,8 @@ impl Attempt {
         let buckets = Scatter::buckets_of(writer, writers, model.buckets());
         let share =
             if model.buckets() > 1 { model.shares()[buckets.clone()].iter().sum() } else { 1.0 / writers as f64 };
-        Ok(Arc::new(Pass::only(model, buckets, (share * self.spec.rows as f64) as u64, self.spec.round.divides())))
+        // The client has sized the buckets. Joining those of one writer would cut across better cuts.
+        Ok(Arc::new(Pass::only(model, buckets, (share * self.spec.rows as f64) as u64, true)))
     }
 
     /// The number of live rows, and then their sample.
