@@ -1,5 +1,6 @@
 """OPTIMIZE and SELECT on a real scheduler and real executors."""
 
+import itertools
 import json
 import re
 import signal
@@ -634,8 +635,11 @@ def test_a_refused_write_leaves_no_files(cluster, lake, lake_conf, minio, store,
     name = lake.create(DATA, files=3)
     stored = lake.objects(name)
 
+    # Counted as they arrive, since all may be on their way before twelve are answered.
+    writes = itertools.count()
+
     def is_late(request):
-        return faults.write_data(request) and len(store.statuses(faults.write_data)) >= 12
+        return faults.write_data(request) and next(writes) >= 12
 
     store.layers.append(Fault(is_late, faults.answer(faults.s3_error(403, "AccessDenied"))))
     icefold = connect(lake_conf | minio.address(store.url), "--scheduler", cluster.address)
