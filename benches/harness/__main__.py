@@ -11,6 +11,7 @@ from harness.suites import (
     expiry,
     ingest,
     memory,
+    merge,
     planning,
     remote,
     rewrite,
@@ -34,6 +35,7 @@ SUITES = {
     "remote": remote,
     "cluster": cluster,
     "ingest": ingest,
+    "merge": merge,
     "serve": serve,
     "stopping": stopping,
 }

@@ -19,6 +19,24 @@ def of_files(files: Sequence[File], columns: Sequence[str], deletes: Sequence[st
         return _digest(database, source, columns)
 
 
+def of_undeleted(files: Sequence[File], columns: Sequence[str], deletes: Sequence[str]) -> str:
+    """`deletes` are position delete files."""
+    if not deletes:
+        return of_files(files, columns)
+    return of_query(
+        f"FROM read_parquet({[file.path for file in files]!r}, filename = true,"
+        f" file_row_number = true) t ANTI JOIN read_parquet({list(deletes)!r}) d"
+        " ON t.filename = regexp_replace(d.file_path, '^file:(//)?', '')"
+        " AND t.file_row_number = d.pos",
+        columns,
+    )
+
+
+def of_query(query: str, columns: Sequence[str]) -> str:
+    with duckdb.connect() as database:
+        return _digest(database, f"({query})", columns)
+
+
 def of_batches(batches: pa.RecordBatchReader, columns: Sequence[str]) -> str:
     with duckdb.connect() as database:
         database.register("batches", batches)

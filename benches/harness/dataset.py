@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import pyarrow as pa
@@ -96,11 +96,18 @@ class Dataset:
             else checked
         )
 
+    @cached_property
+    def _inodes(self) -> set[int]:
+        return {os.stat(path).st_ino for path in self._pristine.paths}
+
+    def is_input(self, file: files.File) -> bool:
+        """Whether the table was built with `file`, which may be a hard link."""
+        return os.stat(file.path).st_ino in self._inodes
+
     def check(self, found: list[files.File]) -> None:
         """Fails unless `found` is a rewrite of the table: the same rows, in new files."""
         # Doing nothing would be fast. A bin-packer may fairly leave a last file alone, though.
-        inputs = {os.stat(path).st_ino for path in self._pristine.paths}
-        kept = sum(file.rows for file in found if os.stat(file.path).st_ino in inputs)
+        kept = sum(file.rows for file in found if self.is_input(file))
         if kept > sum(file.rows for file in found) / 20:
             raise CaseError(f"{kept} rows were not rewritten")
         checksum.require(checksum.of_files(found, self.checked_columns()), self.checksum)

@@ -23,6 +23,10 @@ class File:
     bounds: dict[str, tuple[Any, Any]]
 
 
+def local_path(location: str) -> str:
+    return location.removeprefix("file://").removeprefix("file:")
+
+
 def _decode(field: NestedField, bound: bytes) -> Any:
     assert isinstance(field.field_type, PrimitiveType)
     return from_bytes(field.field_type, bound)
@@ -47,7 +51,7 @@ def of_iceberg(table: Table, columns: Sequence[str] = ()) -> list[File]:
                 for field in fields
                 if field.field_id in lower and field.field_id in upper
             }
-            path = file.file_path.removeprefix("file://").removeprefix("file:")
+            path = local_path(file.file_path)
             files.append(File(path, file.record_count, file.file_size_in_bytes, bounds))
     return files
 

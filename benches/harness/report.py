@@ -76,6 +76,16 @@ class Report:
         )
         return next((each for each in matches if "error" not in each), None)
 
+    def compare_with_icefold(self) -> None:
+        """Gives each record its time over Icefold's on the same workload."""
+        for record in self.records:
+            record.pop("time_over_icefold", None)
+            if "error" not in record and (ours := self.find(record["workload"], "icefold")):
+                record["time_over_icefold"] = round(
+                    record["median_seconds"] / ours["median_seconds"], 2
+                )
+        self.save()
+
     def save(self) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._path.write_text(

@@ -86,11 +86,15 @@ def run_in_spark(settings: Settings, rewrites: Sequence[Rewrite]) -> Measurement
 
 
 def _run_peer(settings: Settings, tool: str, jobs: list[Job]) -> Measurement:
+    return run_peer(settings, _PEERS[tool], jobs)
+
+
+def run_peer(settings: Settings, module: str, jobs: list[Job]) -> Measurement:
     """The time is the last job's, by the peer's own clock: without imports and start-up."""
     settings.temp.mkdir(exist_ok=True)
     request = settings.temp / "jobs.json"
     request.write_text(json.dumps([vars(job) for job in jobs]))
     whole = measure(
-        [sys.executable, "-m", f"harness.peers.{_PEERS[tool]}", str(request)], cwd=settings.temp
+        [sys.executable, "-m", f"harness.peers.{module}", str(request)], cwd=settings.temp
     )
     return replace(whole, seconds=float(whole.output.rpartition(TIMING)[2].split()[0]))

@@ -135,12 +135,7 @@ def _inspect(workload: Workload, rewrite: Rewrite, record: Record) -> None:
 
 
 def _compare(report: Report) -> None:
-    for record in report.records:
-        record.pop("time_over_icefold", None)
-        if "error" not in record and (ours := report.find(record["workload"], "icefold")):
-            record["time_over_icefold"] = round(
-                record["median_seconds"] / ours["median_seconds"], 2
-            )
+    report.compare_with_icefold()
     if (deletes := report.find("cdc", "icefold")) and (
         plain := report.find("cdc-no-deletes", "icefold")
     ):
