@@ -84,8 +84,7 @@ def test_tuning_for_spark_is_passed_over_with_a_notice(folder):
 @pytest.mark.parametrize(
     "key",
     [
-        "spark.wap.branch",
-        "spark.wap.id",
+        "spark.wap.name",
         "spark.sql.iceberg.snapshot-property.run",
         "spark.sql.catalog.prod.token",
         "spark.sql.defaultCatalog",
@@ -108,8 +107,8 @@ def test_a_slip_in_the_overwrite_mode_replaces_nothing(folder):
 
 def test_a_server_does_not_start_with_a_refused_setting(folder):
     with (
-        pytest.raises(AssertionError, match=r"did not start(.|\n)*spark\.wap\.branch"),
-        Server(folder, "--conf", "spark.wap.branch=audit"),
+        pytest.raises(AssertionError, match=r"did not start(.|\n)*spark\.sql\.defaultCatalog"),
+        Server(folder, "--conf", "spark.sql.defaultCatalog=prod"),
     ):
         pass
 

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use iceberg::spec::SnapshotRef;
 use icefold_base::{ErrorKind, Result, bail, error};
 use icefold_table::Table;
 use icefold_table::folders::is_relative;
@@ -9,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::retry::Backoff;
 use crate::send::send;
-use crate::snapshot::SnapshotBuilder;
-use crate::{Change, Committed, Outcome};
+use crate::snapshot::{Attempt, Built, SnapshotBuilder};
+use crate::{Change, Committed, Landing, Outcome, statistics};
 
 /// How often work that another writer has outdated is done again, before it is given up.
 pub const MAX_REPLANS: usize = 3;
@@ -41,7 +42,8 @@ pub fn check_committable(table: &Table) -> Result<()> {
 /// may be deleted. Cancelling takes effect between attempts.
 pub async fn commit(table: &Table, change: &Change, cancel: &CancellationToken) -> Result<Outcome> {
     let mut builder = SnapshotBuilder::new(table, change);
-    let outcome = try_until_settled(table, &mut builder, cancel).await;
+    let base = if let Landing::Replacement(own) = &change.landing { &own.base } else { table };
+    let outcome = try_until_settled(base, change, &mut builder, cancel).await;
     match &outcome {
         Ok(Outcome::Committed(_)) => builder.discard_unused().await,
         Err(error) if error.kind() == ErrorKind::CommitUnknown => {}
@@ -52,17 +54,21 @@ pub async fn commit(table: &Table, change: &Change, cancel: &CancellationToken) 
 
 async fn try_until_settled(
     table: &Table,
+    change: &Change,
     builder: &mut SnapshotBuilder<'_>,
     cancel: &CancellationToken,
 ) -> Result<Outcome> {
     let (started, mut backoff) = (Instant::now(), Backoff::for_commit(table)?);
     let mut table = table.refresh().await?;
     loop {
-        let attempt = match builder.build(&table).await? {
-            Ok(attempt) => attempt,
-            Err(outcome) => return Ok(outcome),
+        let Attempt { snapshot, commit, dead_deletes, deletes_carried } = match builder.build(&table, cancel).await? {
+            Built::Attempt(attempt) => *attempt,
+            Built::Settled(outcome) => return Ok(outcome),
+            Built::Stale => {
+                table = table.refresh().await?;
+                continue;
+            }
         };
-        let (snapshot, commit) = (attempt.snapshot, attempt.commit);
         let has_landed = |table: &Table| table.metadata().snapshot_by_id(snapshot.snapshot_id()).is_some();
         if cancel.is_cancelled() {
             commit.files.discard().await;
@@ -70,9 +76,13 @@ async fn try_until_settled(
         }
         let Some(newer) = send(&table, &commit, has_landed).await? else {
             let (attempts, duration) = (backoff.attempts(), started.elapsed());
+            let note = renew_partition_statistics(&table, change, &snapshot, cancel).await.err();
+            let note = note.map(|cause| format!("the commit landed, and has no partition statistics: {cause}"));
             return Ok(Outcome::Committed(Committed {
                 snapshot,
-                dead_deletes: attempt.dead_deletes,
+                dead_deletes,
+                deletes_carried,
+                note,
                 attempts,
                 duration,
             }));
@@ -80,4 +90,18 @@ async fn try_until_settled(
         backoff.wait(&newer, cancel).await?;
         table = newer.refresh().await?;
     }
+}
+
+/// It takes reading every manifest, and so comes after the commit, where no other writer can make it start again.
+async fn renew_partition_statistics(
+    before: &Table,
+    change: &Change,
+    snapshot: &SnapshotRef,
+    cancel: &CancellationToken,
+) -> Result<()> {
+    let earlier = snapshot.parent_snapshot_id().and_then(|id| before.metadata().partition_statistics_for_snapshot(id));
+    if earlier.is_some() && change.keeps_rows() {
+        statistics::compute_for_partitions(&before.refresh().await?, snapshot, cancel).await?;
+    }
+    Ok(())
 }

@@ -83,7 +83,7 @@ impl DeleteCompaction {
     /// Writes the new files of `groups`.
     pub async fn rewrite(&self, groups: &[Group], resources: &Resources, files: &NewFiles) -> Result<CompactedDeletes> {
         let (version, mut removed, mut added) = (self.table.version(), Vec::new(), Vec::new());
-        let mut read_set = ReadSet { start: self.start.clone(), version, targets: Vec::new(), no_new_rows: None };
+        let mut read_set = ReadSet::new(Some(&self.start), version);
         for group in groups {
             let inputs: HashSet<FileId> = group.tasks.iter().map(|task| task.file().id()).collect();
             let reached = inputs.iter().filter_map(|id| self.targets.get(id)).flatten();

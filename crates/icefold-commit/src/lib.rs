@@ -7,28 +7,34 @@
 
 mod attempts;
 pub mod bookmark;
+mod carry;
 mod change;
 pub mod cleanup;
 mod dead_deletes;
 mod delete_compaction;
 #[cfg(test)]
 mod fixtures;
+mod landing;
 mod live_files;
 mod merge;
 mod overwrite;
+pub mod publish;
+pub mod purge;
 mod retry;
 pub mod rollback;
 mod send;
 mod snapshot;
+pub mod statistics;
 mod summary;
 mod update;
 mod validate;
 
 pub use attempts::{MAX_REPLANS, check_committable, commit};
 pub use change::{
-    Change, Committed, Kind, Outcome, Outdated, PropertyChange, ReadSet, Rewrite, RowDelete, SequencedFile,
+    Change, Committed, Kind, Outcome, Outdated, PropertyChange, ReadSet, Rewrite, RowChange, SequencedFile,
 };
 pub use delete_compaction::{CompactedDeletes, DeleteCompaction};
+pub use landing::{Landing, Replacement};
 pub use merge::Regrouping;
 pub use overwrite::{Overwrite, OwnScan};
 pub use update::update;

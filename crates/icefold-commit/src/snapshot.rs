@@ -14,30 +14,53 @@ use icefold_table::catalog::Commit;
 use icefold_table::manifest::{
     Content, DataFile, Entry, FileId, ManifestFile, ManifestWriter, Stats, Status, encode_list,
 };
+use tokio_util::sync::CancellationToken;
 
+use crate::carry::{Carried, Progress};
 use crate::live_files::Cache;
 use crate::send::identity;
-use crate::{Change, Kind, Outcome, Overwrite, dead_deletes, merge, summary, validate};
+use crate::update::requirements_of;
+use crate::{Change, Kind, Landing, Outcome, Overwrite, dead_deletes, merge, statistics, summary, validate};
 
 /// One try, with its manifest list written.
 pub(super) struct Attempt {
     pub(super) snapshot: SnapshotRef,
     pub(super) commit: Commit,
     pub(super) dead_deletes: Vec<Arc<Entry>>,
+    pub(super) deletes_carried: u64,
+}
+
+/// What came of building on one version of the table.
+pub(super) enum Built {
+    Attempt(Box<Attempt>),
+    /// There is to be no attempt.
+    Settled(Outcome),
+    /// It took so long that the table has most likely moved on.
+    Stale,
 }
 
 /// What some new manifests were written for. A later attempt that needs the same reuses them.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Purpose {
     Added(FormatVersion),
-    Filtered { version: FormatVersion, source: Arc<str>, first_row_id: Option<i64>, removed: BTreeSet<FileId> },
+    /// The delete files at these paths.
+    Carried(FormatVersion, Vec<Arc<str>>),
+    Filtered {
+        version: FormatVersion,
+        source: Arc<str>,
+        first_row_id: Option<i64>,
+        removed: BTreeSet<FileId>,
+    },
 }
 
 pub(super) struct SnapshotBuilder<'a> {
     change: &'a Change,
+    /// The version that the change was made for.
+    planned: Table,
     /// The same on every attempt, so that finding it in the table proves that one landed.
     snapshot_id: i64,
     cache: Cache,
+    carried: Carried,
     files: NewFiles,
     written: HashMap<Purpose, Vec<ManifestFile>>,
     /// Made on the first attempt alone, so that a busy writer cannot make every attempt a slow one.
@@ -76,15 +99,22 @@ impl<'a> SnapshotBuilder<'a> {
     pub(super) fn new(table: &Table, change: &'a Change) -> Self {
         let mut fresh = std::iter::repeat_with(|| rand::random_range(1..i64::MAX));
         let snapshot_id = fresh.find(|&id| table.metadata().snapshot_by_id(id).is_none()).unwrap_or(1);
-        let (cache, written, merged, in_use) = Default::default();
-        Self { change, snapshot_id, cache, files: NewFiles::new(table.storage()), written, merged, in_use }
+        let (cache, carried, written, merged, in_use) = Default::default();
+        let (planned, files) = (table.clone(), NewFiles::new(table.storage()));
+        Self { change, planned, snapshot_id, cache, carried, files, written, merged, in_use }
     }
 
-    /// The next attempt, or the outcome if there is to be none.
-    pub(super) async fn build(&mut self, table: &Table) -> Result<Result<Attempt, Outcome>> {
+    /// Builds on `base`, the table's latest version.
+    pub(super) async fn build(&mut self, base: &Table, cancel: &CancellationToken) -> Result<Built> {
         let change = self.change;
-        table.check_not_encrypted()?;
-        let head = table.head(&change.branch)?;
+        base.check_not_encrypted()?;
+        change.landing.check(base)?;
+        let table = &match &change.landing {
+            Landing::Replacement(own) => base.preview(&own.updates)?,
+            _ => base.clone(),
+        };
+        validate::check_columns(&self.planned, table, change)?;
+        let head = change.landing.parent(table, &change.branch)?;
         let mut manifests = Vec::new();
         if let Some(head) = head {
             for manifest in table.manifests(head).await? {
@@ -94,8 +124,16 @@ impl<'a> SnapshotBuilder<'a> {
         let live = self.cache.live_files(table, &manifests, change).await?;
         let outdated = validate::check(table, head, &live, &mut self.cache, change).await?;
         if !outdated.is_empty() {
-            return Ok(Err(Outcome::Outdated(outdated)));
+            return Ok(Built::Settled(Outcome::Outdated(outdated)));
         }
+        if let Some(head) = head {
+            match self.carried.catch_up(table, head, &live, change.rewrites(), &self.files, cancel).await? {
+                Progress::Done => {}
+                Progress::Slow => return Ok(Built::Stale),
+                Progress::Stuck(outdated) => return Ok(Built::Settled(Outcome::Outdated(outdated))),
+            }
+        }
+        let carried = self.carried.files();
 
         let inputs = || change.rewrites().iter().flat_map(|rewrite| &rewrite.inputs).map(|task| task.file().id());
         let mut removed: HashSet<FileId> = inputs().collect();
@@ -113,13 +151,24 @@ impl<'a> SnapshotBuilder<'a> {
         }
         let dead_deletes = dead_deletes::find(table, &live, &mut self.cache, change, &removed).await?;
         removed.extend(dead_deletes.iter().map(|delete| delete.file.id()));
-        if removed.is_empty() && change.added().is_empty() && !matches!(change.kind, Kind::RewriteManifests(_)) {
-            return Ok(Err(Outcome::Unchanged));
+        let is_cleaned = |manifest: &ManifestFile| {
+            matches!(change.kind, Kind::DropRemovedEntries)
+                && manifest.counts.is_some_and(|own| own.deleted_files() > 0)
+        };
+        let changes_no_file = removed.is_empty() && change.added().is_empty() && !manifests.iter().any(is_cleaned);
+        // An audit is published by its snapshot, so it needs one even if it is empty.
+        let needs_snapshot = matches!(change.kind, Kind::RewriteManifests(_))
+            || matches!(change.landing, Landing::AuditBranch | Landing::Staged(_) | Landing::Replacement(_));
+        if changes_no_file && !needs_snapshot {
+            return Ok(Built::Settled(Outcome::Unchanged));
         }
 
         let version = table.version();
         let mut removed_entries: Vec<&Entry> = Vec::new();
-        let mut sources: Vec<(Option<Purpose>, Option<&ManifestFile>)> = vec![(Some(Purpose::Added(version)), None)];
+        let own =
+            [Purpose::Added(version), Purpose::Carried(version, carried.iter().map(|own| own.path.clone()).collect())];
+        let mut sources: Vec<(Option<Purpose>, Option<&ManifestFile>)> =
+            own.map(|purpose| (Some(purpose), None)).into();
         for manifest in manifests.iter().filter(|manifest| manifest.may_have_live_files()) {
             let entries = live.by_manifest.get(&manifest.path).into_iter().flat_map(|entries| entries.iter());
             let own: Vec<&Entry> =
@@ -127,7 +176,7 @@ impl<'a> SnapshotBuilder<'a> {
             let (source, first_row_id) = (manifest.path.clone(), manifest.first_row_id);
             let filtered =
                 Purpose::Filtered { version, source, first_row_id, removed: own.iter().map(|e| e.file.id()).collect() };
-            sources.push(((!own.is_empty()).then_some(filtered), Some(manifest)));
+            sources.push(((!own.is_empty() || is_cleaned(manifest)).then_some(filtered), Some(manifest)));
             removed_entries.extend(own);
         }
         // A file that is listed twice counts twice to every reader, and so must have been read twice.
@@ -136,7 +185,7 @@ impl<'a> SnapshotBuilder<'a> {
         {
             bail!(Unsupported, "table {} lists a data file twice; remove the duplicate entry first", table.name());
         }
-        self.write_manifests(table, &sources).await?;
+        self.write_manifests(table, &sources, &carried).await?;
 
         let mut list = Vec::new();
         for (purpose, source) in &sources {
@@ -146,10 +195,11 @@ impl<'a> SnapshotBuilder<'a> {
             }
         }
         self.merge(table, &mut list).await?;
-        self.in_use = list.iter().map(|manifest| manifest.path.clone()).collect();
+        self.in_use =
+            list.iter().map(|manifest| &manifest.path).chain(carried.iter().map(|file| &file.path)).cloned().collect();
         let mut summary = summary::summarize(
             head.map(Arc::as_ref),
-            self.added().map(|added| added.0),
+            self.added().map(|added| added.0).chain(&carried),
             removed_entries.iter().map(|e| &e.file),
         );
         summary.extend(match &change.kind {
@@ -159,11 +209,13 @@ impl<'a> SnapshotBuilder<'a> {
             Kind::Upsert { bookmark: Some(own), .. } => Some((own.key.clone(), own.after.clone())),
             _ => None,
         });
+        summary.extend(change.landing.summary());
         let kept = list.iter().filter(|manifest| !manifest.is_uncommitted()).count();
-        let manifest_counts = [("created", list.len() - kept), ("kept", kept), ("replaced", sources.len() - 1 - kept)];
+        let earlier = sources.iter().filter(|source| source.1.is_some()).count();
+        let manifest_counts = [("created", list.len() - kept), ("kept", kept), ("replaced", earlier - kept)];
         summary.extend(manifest_counts.map(|(name, count)| (format!("manifests-{name}"), count.to_string())));
-        let (snapshot, commit) = self.finish(table, head, list, summary).await?;
-        Ok(Ok(Attempt { snapshot, commit, dead_deletes }))
+        let (snapshot, commit) = self.finish(base, table, head, list, summary).await?;
+        Ok(Built::Attempt(Box::new(Attempt { snapshot, commit, dead_deletes, deletes_carried: self.carried.rows() })))
     }
 
     /// Regroups the manifests that the change names, or else merges those that the table's properties ask to.
@@ -205,6 +257,7 @@ impl<'a> SnapshotBuilder<'a> {
         &mut self,
         table: &Table,
         sources: &[(Option<Purpose>, Option<&ManifestFile>)],
+        carried: &[DataFile],
     ) -> Result<()> {
         let mut jobs = Vec::new();
         for (purpose, source) in sources {
@@ -215,7 +268,13 @@ impl<'a> SnapshotBuilder<'a> {
             let (table, purpose, snapshot_id) = (table.clone(), purpose.clone(), self.snapshot_id);
             match source {
                 Some(source) => jobs.push(filter(table, files, (*source).clone(), purpose, snapshot_id)),
-                None => drop(self.written.insert(purpose, self.write_added(&table, &files).await?)),
+                None => {
+                    let added = match purpose {
+                        Purpose::Carried(..) => carried.iter().map(|file| (file, None)).collect(),
+                        _ => self.added().collect(),
+                    };
+                    self.written.insert(purpose, self.write_added(&table, added).await?);
+                }
             }
         }
         // Each holds a whole manifest with all its statistics.
@@ -224,16 +283,16 @@ impl<'a> SnapshotBuilder<'a> {
         self.files.sync().await
     }
 
-    async fn write_added(&self, table: &Table, files: &NewFiles) -> Result<Vec<ManifestFile>> {
+    async fn write_added(&self, table: &Table, added: Vec<(&DataFile, Option<i64>)>) -> Result<Vec<ManifestFile>> {
         let mut kinds: BTreeMap<(bool, i32), Vec<_>> = BTreeMap::new();
-        for (file, number) in self.added() {
+        for (file, number) in added {
             kinds.entry((file.content != Content::Data, file.partition.spec_id)).or_default().push((file, number));
         }
         let mut manifests = Vec::new();
         for ((holds_deletes, spec_id), mut added) in kinds {
             // Neighbouring partitions share a manifest, which its summary can then rule out.
             added.sort_by_key(|(file, _)| &file.partition);
-            let mut writer = ManifestWriter::new(table, files, spec_id, holds_deletes, self.snapshot_id)?;
+            let mut writer = ManifestWriter::new(table, &self.files, spec_id, holds_deletes, self.snapshot_id)?;
             for (file, number) in added {
                 writer.add(file, number).await?;
             }
@@ -242,8 +301,10 @@ impl<'a> SnapshotBuilder<'a> {
         Ok(manifests)
     }
 
+    /// `table` is `base`, with any new definition.
     async fn finish(
         &self,
+        base: &Table,
         table: &Table,
         head: Option<&SnapshotRef>,
         mut list: Vec<ManifestFile>,
@@ -285,13 +346,19 @@ impl<'a> SnapshotBuilder<'a> {
             _ => snapshot.build(),
         };
 
-        let mut requirements = identity(table);
+        let (mut requirements, mut updates) = match &self.change.landing {
+            Landing::Replacement(own) => (requirements_of(base, &own.updates), own.updates.clone()),
+            _ => (identity(base), Vec::new()),
+        };
+        let snapshot_id = base.refs().get(branch).map(|reference| reference.snapshot_id);
         requirements.extend(
-            (!table.is_staged())
-                .then(|| TableRequirement::RefSnapshotIdMatch { r#ref: branch.clone(), snapshot_id: parent_id }),
+            (!base.is_staged()).then(|| TableRequirement::RefSnapshotIdMatch { r#ref: branch.clone(), snapshot_id }),
         );
-        let mut updates = vec![TableUpdate::AddSnapshot { snapshot: snapshot.clone() }];
-        updates.extend(table.pointing(branch, self.snapshot_id));
+        updates.push(TableUpdate::AddSnapshot { snapshot: snapshot.clone() });
+        if !matches!(self.change.landing, Landing::Staged(_)) {
+            updates.extend(table.pointing(branch, self.snapshot_id));
+        }
+        updates.extend(parent_id.and_then(|id| statistics::carried(table, self.change, id, self.snapshot_id)));
         let properties = match &self.change.kind {
             Kind::Import { properties, .. } if !properties.is_empty() => {
                 Some(properties.iter().map(|own| (own.key.clone(), own.after.clone())).collect())
@@ -300,7 +367,7 @@ impl<'a> SnapshotBuilder<'a> {
             _ => None,
         };
         updates.extend(properties.map(|updates| TableUpdate::SetProperties { updates }));
-        let commit = Commit::new(table, requirements, updates);
+        let commit = Commit::new(base, requirements, updates).written_as(table);
         let stored = async {
             commit.files.put(snapshot.manifest_list(), encode_list(table.version(), &snapshot, &list)?).await?;
             commit.files.sync().await

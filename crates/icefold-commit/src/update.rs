@@ -50,7 +50,7 @@ async fn try_update(table: &Table, updates: Vec<TableUpdate>) -> Result<Option<T
 }
 
 /// What `updates` were worked out from, for a catalog that applies them to whatever version it has.
-fn requirements_of(table: &Table, updates: &[TableUpdate]) -> Vec<TableRequirement> {
+pub(crate) fn requirements_of(table: &Table, updates: &[TableUpdate]) -> Vec<TableRequirement> {
     use TableRequirement::*;
     let (metadata, mut requirements) = (table.metadata(), identity(table));
     if table.is_staged() {

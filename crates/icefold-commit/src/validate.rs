@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use iceberg::spec::{FormatVersion, Operation, SnapshotRef};
+use iceberg::spec::{FormatVersion, NestedFieldRef, Operation, SnapshotRef};
 use icefold_base::{Result, bail};
 use icefold_storage::canonical::Keys;
 use icefold_table::TableVersion;
@@ -11,16 +11,18 @@ use icefold_table::manifest::{Content, DataFile, Entry, FileId, Stats, Status};
 use icefold_table::scan::{Pruner, is_global};
 
 use crate::live_files::{Cache, LiveFiles};
-use crate::{Change, Kind, Outdated, PropertyChange, ReadSet, Rewrite, RowDelete};
+use crate::{Change, Kind, Outdated, PropertyChange, ReadSet, Rewrite};
 
 /// Fails if the branch no longer descends from where the rewrite started. Nobody who rolls a table back wants it
 /// rewritten behind their back, so this is final.
 fn check_history(table: &TableVersion, head: Option<&SnapshotRef>, start: &SnapshotRef) -> Result<()> {
-    let (mut ancestors, start) = (table.ancestors(head), start.snapshot_id());
     // A v1 table has no deletes to miss, so it is enough that the inputs are there.
-    if table.version() > FormatVersion::V1
-        && !ancestors.any(|s| s.snapshot_id() == start || s.parent_snapshot_id() == Some(start))
-    {
+    if table.version() == FormatVersion::V1 { Ok(()) } else { check_line(table, head, start) }
+}
+
+fn check_line(table: &TableVersion, head: Option<&SnapshotRef>, start: &SnapshotRef) -> Result<()> {
+    let start = start.snapshot_id();
+    if !table.ancestors(head).any(|s| s.snapshot_id() == start || s.parent_snapshot_id() == Some(start)) {
         bail!(
             Conflict,
             "table {} was rolled back, or its history expired, since snapshot {start}; nothing was committed, and running again is safe",
@@ -52,10 +54,11 @@ pub(super) async fn check(
             }
         }
         Kind::Upsert { bookmark: Some(bookmark), .. } => bookmark.check(table)?,
-        Kind::Delete(RowDelete { read_set, .. }) | Kind::RewriteDeletes { read_set, .. } => {
-            check_read_set(table, head, live, read_set).await?
-        }
+        Kind::ConvertDeletes { change, searched } => check_conversion(live, &change.superseded, searched)?,
         _ => {}
+    }
+    if let Some(read_set) = change.read_set() {
+        check_read_set(table, head, live, cache, read_set).await?;
     }
     let mut outdated = Vec::new();
     for (place, rewrite) in change.rewrites().iter().enumerate() {
@@ -67,6 +70,38 @@ pub(super) async fn check(
         bail!(Conflict, "another writer removed {path}; nothing was committed, and running again is safe");
     }
     Ok(outdated)
+}
+
+/// Fails if an equality delete among `removed` reaches a file that was not `searched`, such as a rewrite's output.
+fn check_conversion(live: &LiveFiles, removed: &[FileId], searched: &HashSet<Arc<str>>) -> Result<()> {
+    let removed = HashSet::<_>::from_iter(removed);
+    let is_converted =
+        |delete: &Arc<Entry>| delete.file.content == Content::EqualityDeletes && removed.contains(&delete.file.id());
+    let mut others = live.data.values().filter(|entry| !searched.contains(&entry.file.path));
+    if others.any(|entry| live.index.of(entry).iter().any(is_converted)) {
+        bail!(Conflict, "another writer rewrote files meanwhile; nothing was committed, and running again is safe");
+    }
+    Ok(())
+}
+
+/// Fails if the new rows of `change`, which were made for the columns of `planned`, do not belong in `table`.
+pub(super) fn check_columns(planned: &TableVersion, table: &TableVersion, change: &Change) -> Result<()> {
+    let branch = &change.branch;
+    let is_new_line = |start: &SnapshotRef| check_line(table, table.head(branch).ok().flatten(), start).is_err();
+    let is_lacking = |field: &NestedFieldRef| {
+        field.required
+            && field.initial_default.is_none()
+            && planned.schema().field_by_id(field.id).is_none_or(|own| !own.required)
+    };
+    if planned.schema().schema_id() == table.schema().schema_id() || change.keeps_rows() {
+        return Ok(());
+    }
+    let is_replaced =
+        planned.head(branch).ok().flatten().is_some_and(is_new_line) || table.fields().iter().any(is_lacking);
+    if is_replaced || change.read_set().is_some_and(|read_set| read_set.copies_rows) {
+        bail!(Conflict, "another writer changed the columns; nothing was committed, and running again is safe");
+    }
+    Ok(())
 }
 
 /// Fails if the table has any of `files`, or has their rows in other files since a rewrite.
@@ -135,20 +170,21 @@ async fn find_conflict(
         if current.file.first_row_id != input.file().first_row_id && !rewrite.outputs.is_empty() {
             return Ok(Some(format!("another writer gave ids to the rows of {path}")));
         }
-        if input
-            .deletes
-            .iter()
-            .any(|delete| delete.file.is_deletion_vector() && !live.deletes.contains_key(&delete.file.id()))
+        let (deletes, carries) = (live.index.of(current), rewrite.moves.is_some());
+        let is_vector = |delete: &&Arc<Entry>| delete.file.is_deletion_vector();
+        // A new vector has all positions of the one that it replaces.
+        let is_followed = carries && deletes.iter().any(|delete| is_vector(&delete));
+        if input.deletes.iter().filter(is_vector).any(|own| !live.deletes.contains_key(&own.file.id())) && !is_followed
         {
             return Ok(Some(format!("another writer replaced the deletion vector of {path}")));
         }
-        for delete in live.index.of(current).into_iter().filter(|delete| delete.sequence_number > start) {
+        for delete in deletes.into_iter().filter(|delete| delete.sequence_number > start) {
             let is_missed = match delete.file.content {
                 Content::EqualityDeletes => {
                     let moves = || rewrite.outputs.iter().any(|output| output.partition != current.file.partition);
                     !rewrite.keeps_sequence_number || (!is_global(table, &delete.file) && moves())
                 }
-                _ => cache.targets(table, &delete).await?.contains(path),
+                _ => !carries && cache.targets(table, &delete).await?.contains(path),
             };
             if is_missed {
                 return Ok(Some(format!("another writer deleted rows of {path}")));
@@ -172,16 +208,17 @@ async fn find_conflict(
     Ok(None)
 }
 
-/// Fails if another writer has changed what a delete was worked out from.
+/// Fails if another writer has changed what a change of rows was worked out from.
 async fn check_read_set(
     table: &TableVersion,
     head: Option<&SnapshotRef>,
     live: &LiveFiles,
+    cache: &mut Cache,
     read_set: &ReadSet,
 ) -> Result<()> {
     let conflict =
         |what: String| bail!(Conflict, "another writer {what}; nothing was committed, and running again is safe");
-    check_history(table, head, &read_set.start)?;
+    read_set.start.iter().try_for_each(|start| check_history(table, head, start))?;
     if table.version() != read_set.version {
         return conflict("changed the format version".into());
     }
@@ -196,10 +233,23 @@ async fn check_read_set(
         if read_set.version >= FormatVersion::V3 && live.index.of(current).iter().any(|delete| is_unseen(delete)) {
             return conflict(format!("deleted rows of {path}"));
         }
+        if !read_set.copies_rows {
+            continue;
+        }
+        if current.file.first_row_id != target.file().first_row_id {
+            return conflict(format!("gave ids to the rows of {path}"));
+        }
+        let start = read_set.start.as_ref().map_or(0, |start| start.sequence_number());
+        for delete in live.index.of(current).into_iter().filter(|delete| delete.sequence_number > start) {
+            if delete.file.content == Content::EqualityDeletes || cache.targets(table, &delete).await?.contains(path) {
+                return conflict(format!("deleted rows of {path}"));
+            }
+        }
     }
-    let Some(predicate) = &read_set.no_new_rows else { return Ok(()) };
+    let Some((predicate, verb)) = &read_set.no_new_rows else { return Ok(()) };
     let (pruner, stats) = (Pruner::new(table, predicate), Stats::only(predicate.tests().iter().map(|test| test.0)));
-    let since = table.ancestors(head).take_while(|snapshot| snapshot.snapshot_id() != read_set.start.snapshot_id());
+    let start = read_set.start.as_ref().map(|start| start.snapshot_id());
+    let since = table.ancestors(head).take_while(|snapshot| Some(snapshot.snapshot_id()) != start);
     let adds_rows =
         |snapshot: &&SnapshotRef| matches!(snapshot.summary().operation, Operation::Append | Operation::Overwrite);
     for snapshot in Vec::from_iter(since.filter(adds_rows)) {
@@ -210,9 +260,8 @@ async fn check_read_set(
             }
             let is_new = |entry: &Entry| entry.status == Status::Added && entry.snapshot_id == id;
             if table.entries(&manifest, &stats).await?.iter().any(|e| is_new(e) && pruner.keeps_file(&e.file)) {
-                return conflict(
-                    "added rows that may match, which write.delete.isolation-level 'snapshot' would allow".into(),
-                );
+                let property = verb.property("isolation-level");
+                return conflict(format!("added rows that may match, which {property} 'snapshot' would allow"));
             }
         }
     }
@@ -239,7 +288,7 @@ mod tests {
         };
         let inputs = vec![Arc::new(ScanTask { entry: entry(file("a"), 1), deletes: Vec::new(), manifest: "".into() })];
         let start = table.snapshot(1).unwrap().clone();
-        let rewrite = Rewrite { start, inputs, outputs: vec![file("new")], keeps_sequence_number };
+        let rewrite = Rewrite { start, inputs, outputs: vec![file("new")], keeps_sequence_number, moves: None };
         futures::executor::block_on(find_conflict(&table, &live, &mut Cache::default(), &rewrite)).unwrap()
     }
 

@@ -41,6 +41,12 @@ pub(crate) fn assigned(scope: Scope, rows: LogicalPlan, columns: &[FieldRef]) ->
     with_columns(rows, |place, own, schema| stored(Scope { schema, ..scope }, own, is_written[place], &columns[place]))
 }
 
+/// `value`, an expression on the rows of `input`, with the type of the `column` that it is for.
+pub(crate) fn assigned_value(scope: Scope, value: Expr, input: &LogicalPlan, column: &Field) -> Result<Expr> {
+    let is_written = is_written(&value, input);
+    stored(scope, scope.typed(value)?, is_written, column)
+}
+
 /// If `expr` is what the clocks show at an instant, and `column` holds instants: that instant. An hour that comes twice
 /// could not be told apart afterwards.
 fn instant_within(scope: Scope, expr: &Expr, column: &Field) -> Option<Expr> {

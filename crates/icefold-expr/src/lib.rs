@@ -39,5 +39,7 @@ pub use kernels::convert::converted;
 pub use kernels::floats::without_canonical;
 pub use pacing::paced;
 pub use respell::{Spelling, respell};
-pub use session::{adapt, assigned_rows, constant_folded, finish, plan_condition, plan_constant, register_kernels};
+pub use session::{
+    adapt, assigned_rows, assigned_value, constant_folded, finish, plan_condition, plan_constant, register_kernels,
+};
 pub use zone::has_changing_offset;

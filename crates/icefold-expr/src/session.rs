@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::FieldRef;
+use arrow::datatypes::{Field, FieldRef};
 use datafusion::common::config::Dialect as Grammar;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, Result};
@@ -162,6 +162,17 @@ pub fn assigned_rows(
     columns: &[FieldRef],
 ) -> Result<LogicalPlan> {
     assign::assigned(planner(state, dialect).scope(&DFSchema::empty()), rows, columns)
+}
+
+/// An expression on the rows of `input` as it is stored in `column`, by the rules of INSERT.
+pub fn assigned_value(
+    state: &SessionState,
+    dialect: Dialect,
+    value: Expr,
+    input: &LogicalPlan,
+    column: &Field,
+) -> Result<Expr> {
+    assign::assigned_value(planner(state, dialect).scope(input.schema()), value, input, column)
 }
 
 fn plan_expr(planner: Planner, state: &SessionState, mut expr: ast::Expr, schema: &DFSchema) -> Result<Expr> {

@@ -174,7 +174,23 @@ pub(crate) fn first_tokens(sql: &str) -> Option<Vec<Token>> {
     let tokens = [Dialect::DataFusion, Dialect::Spark]
         .into_iter()
         .find_map(|dialect| icefold_sql::tokenize(sql, dialect).ok())?;
-    Some(tokens.into_iter().map(|own| own.token).filter(|own| !matches!(own, Token::Whitespace(_))).take(32).collect())
+    let mut tokens =
+        Vec::from_iter(tokens.into_iter().map(|own| own.token).filter(|own| !matches!(own, Token::Whitespace(_))));
+    let is_word = |token: &Token, words: &[&str]| words.iter().any(|word| token.to_string().eq_ignore_ascii_case(word));
+    // A write is known by what follows its WITH clause.
+    let start = tokens.iter().take_while(|own| is_word(own, &["EXPLAIN", "ANALYZE", "VERBOSE"])).count();
+    if tokens.get(start).is_some_and(|first| is_word(first, &["WITH"])) {
+        let mut depth = 0;
+        let ends_clause = |pair: &[Token]| {
+            depth += i32::from(pair[0] == Token::LParen) - i32::from(pair[0] == Token::RParen);
+            let verbs = ["SELECT", "VALUES", "FROM", "INSERT", "UPDATE", "DELETE", "MERGE"];
+            depth == 0 && pair[0] == Token::RParen && is_word(&pair[1], &verbs)
+        };
+        let end = tokens.windows(2).position(ends_clause);
+        end.into_iter().for_each(|end| drop(tokens.drain(start..=end)));
+    }
+    tokens.truncate(32);
+    Some(tokens)
 }
 
 /// Whether all that it does is to read.

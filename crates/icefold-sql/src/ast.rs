@@ -21,10 +21,16 @@ pub enum Statement {
     Call(Call),
     /// `VACUUM ...`
     Vacuum { name: Name, retain_ms: Option<i64>, dry_run: bool },
-    /// `CREATE TABLE ...`
+    /// `REORG TABLE ... APPLY (PURGE)`
+    Reorg { name: Name, filter: Option<Box<Expr>> },
+    /// `ANALYZE TABLE ...`. No columns stand for all, and `None` for `NOSCAN`.
+    Analyze { name: Name, columns: Option<Vec<Name>> },
+    /// `CREATE [OR REPLACE] TABLE ...` or `REPLACE TABLE ...`
     CreateTable(Box<CreateTable>),
     /// `ALTER TABLE ...`
     AlterTable { name: Name, change: TableChange },
+    /// `ALTER TABLE ... RENAME TO ...`
+    RenameTable { name: Name, to: Name },
     /// `DROP TABLE ...`
     DropTable { name: Name, if_exists: bool, purge: bool },
     /// `CREATE NAMESPACE | DATABASE | SCHEMA ...`
@@ -51,6 +57,8 @@ pub enum Statement {
     SetDialect(crate::Dialect),
     /// `SET spark.<key> = ...` or `SET hive.<key> = ...`
     SetSpark { key: String, value: String },
+    /// `RESET spark.<key>`
+    ResetSpark(String),
     /// Anything else, which is DataFusion's to parse.
     Other,
 }
@@ -100,6 +108,8 @@ pub struct SortColumn {
 pub struct CreateTable {
     pub name: Name,
     pub or_replace: bool,
+    /// Set, beside `or_replace`, for `REPLACE TABLE`.
+    pub must_exist: bool,
     pub if_not_exists: bool,
     pub columns: Vec<ColumnDefinition>,
     pub using: Option<String>,

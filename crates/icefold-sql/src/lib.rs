@@ -19,6 +19,7 @@ mod parser;
 mod quotes;
 pub mod script;
 mod spark_tokens;
+mod stars;
 mod tokens;
 
 pub use ast::Statement;
@@ -31,4 +32,5 @@ pub use parser::{
     parse_sort_order,
 };
 pub use quotes::string_that_spark_reads_otherwise;
+pub use stars::sets_all;
 pub use tokens::tokenize;

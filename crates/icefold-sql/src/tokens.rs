@@ -3,7 +3,7 @@
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use crate::quotes::{Stretch, stretches};
-use crate::{Dialect, ParseError, spark_tokens};
+use crate::{Dialect, ParseError, spark_tokens, stars};
 
 /// The tokens of `sql`. After `VERSION AS OF`, a string becomes a placeholder that holds it in single quotes.
 pub fn tokenize(sql: &str, dialect: Dialect) -> Result<Vec<TokenWithSpan>, ParseError> {
@@ -28,7 +28,7 @@ pub fn tokenize(sql: &str, dialect: Dialect) -> Result<Vec<TokenWithSpan>, Parse
         tokens[window[4]].token = Token::Placeholder(format!("'{}'", name.replace('\'', "''")));
     }
     move_insert_columns(&mut tokens);
-    Ok(tokens)
+    Ok(stars::respelled(tokens))
 }
 
 fn plain(sql: &str) -> Result<Vec<TokenWithSpan>, ParseError> {

@@ -1,5 +1,6 @@
 //! Deletes files, many in a request where the store can.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
@@ -40,6 +41,21 @@ impl Storage {
             [locations, checksums].concat()
         });
         self.delete_in_batches(all.await?, at_once).await
+    }
+
+    /// Removes the local folders of partitions that deleting `locations` has left empty. Their names hold values.
+    pub async fn remove_empty_partitions(&self, locations: &[Arc<str>]) -> Result<()> {
+        let parents = locations.iter().filter_map(|location| std::path::Path::new(local_path(location)?).parent());
+        let folders = BTreeSet::from_iter(parents.map(std::path::Path::to_path_buf));
+        let is_partition =
+            |folder: &&std::path::Path| folder.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'='));
+        Ok(tokio::task::spawn_blocking(move || {
+            for folder in folders {
+                // The system refuses to remove one that has anything in it.
+                folder.ancestors().take_while(is_partition).try_for_each(std::fs::remove_dir).ok();
+            }
+        })
+        .await?)
     }
 
     async fn delete_in_batches(&self, locations: Vec<Arc<str>>, at_once: Option<usize>) -> Result<()> {

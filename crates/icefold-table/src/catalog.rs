@@ -16,8 +16,8 @@ use crate::{TableName, TableVersion};
 
 /// A catalog of Iceberg tables.
 ///
-/// Two methods are enough to query, insert into and optimize its tables. The rest serve SHOW, CREATE and DROP, and
-/// let names match whatever their case.
+/// Two methods are enough to query, insert into and optimize its tables. The rest serve SHOW, CREATE, RENAME and DROP,
+/// and let names match whatever their case.
 #[async_trait]
 pub trait Catalog: Debug + Send + Sync {
     /// Where the table's current metadata file is, or `None` if there is no such table.
@@ -62,6 +62,11 @@ pub trait Catalog: Debug + Send + Sync {
     /// Forgets a table, without touching its files, or returns false if there is none.
     async fn drop_table(&self, _table: &TableName) -> Result<bool> {
         Err(unsupported("drop tables"))
+    }
+
+    /// Gives a table another name, atomically, or returns false if that name is taken. Its files stay where they are.
+    async fn rename_table(&self, _table: &TableName, _to: &TableName) -> Result<bool> {
+        Err(unsupported("rename tables"))
     }
 
     /// Drops a table and has the catalog itself delete its files.

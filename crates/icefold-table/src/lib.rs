@@ -27,6 +27,7 @@ pub mod select;
 mod table;
 mod table_name;
 pub mod transform;
+mod unified_partition;
 pub mod uuid_order;
 pub mod value;
 mod version;

@@ -10,6 +10,37 @@ use icefold_base::{Result, error};
 #[derive(Debug, Clone, Copy)]
 pub struct Properties<'a>(pub &'a HashMap<String, String>);
 
+/// The property that lets writes be held back for an audit.
+pub const WAP_ENABLED: &str = "write.wap.enabled";
+
+/// A statement that changes rows where they are. Each has its own mode and isolation level.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is the statement of the same name")]
+pub enum Verb {
+    Delete,
+    Update,
+    Merge,
+}
+
+impl Verb {
+    /// Each of them.
+    pub const ALL: [Self; 3] = [Self::Delete, Self::Update, Self::Merge];
+
+    /// Its first word.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Delete => "DELETE",
+            Self::Update => "UPDATE",
+            Self::Merge => "MERGE",
+        }
+    }
+
+    /// The table property that holds this `setting` of its own.
+    pub fn property(self, setting: &str) -> String {
+        format!("write.{}.{setting}", self.name().to_lowercase())
+    }
+}
+
 impl<'a> Properties<'a> {
     /// The text of a property.
     pub fn get(&self, key: &str) -> Option<&'a str> {
@@ -44,14 +75,19 @@ impl<'a> Properties<'a> {
         Ok(self.parse(key, &expected, chosen)?.unwrap_or(&choices[0]).1)
     }
 
-    /// Whether DELETE is merge-on-read, rather than copy-on-write.
-    pub fn deletes_by_position(&self) -> Result<bool> {
-        self.choice("write.delete.mode", &[("copy-on-write", false), ("merge-on-read", true)])
+    /// Whether a statement of this kind is merge-on-read, rather than copy-on-write.
+    pub fn changes_by_position(&self, verb: Verb) -> Result<bool> {
+        self.choice(&verb.property("mode"), &[("copy-on-write", false), ("merge-on-read", true)])
     }
 
-    /// Whether a DELETE conflicts with rows added in the meantime that it may match.
-    pub fn deletes_serializably(&self) -> Result<bool> {
-        self.choice("write.delete.isolation-level", &[("serializable", true), ("snapshot", false)])
+    /// Whether it conflicts with rows added in the meantime that it may match.
+    pub fn changes_serializably(&self, verb: Verb) -> Result<bool> {
+        self.choice(&verb.property("isolation-level"), &[("serializable", true), ("snapshot", false)])
+    }
+
+    /// Whether writes can be held back for an audit, if the table says.
+    pub fn allows_audits(&self) -> Result<Option<bool>> {
+        self.get(WAP_ENABLED).map(|_| self.flag(WAP_ENABLED, false)).transpose()
     }
 
     /// The size that data files should have.

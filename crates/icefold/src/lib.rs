@@ -44,11 +44,14 @@ pub use api::context::IcefoldContext;
 pub use api::{hosting, remote};
 pub use icefold_base::{Error, ErrorKind};
 pub use icefold_commit::cleanup::{ExpireOptions, ExpireResult, OrphanOptions, PrefixMismatch};
+pub use icefold_commit::publish::Published;
 pub use icefold_commit::rollback::Moved;
 pub use icefold_sql::ParseError;
 pub use icefold_table::TableName;
 pub use icefold_table::catalog::{Catalog, Commit, CommitOutcome};
-pub use operations::maintenance::{Maintenance, RewriteDeletesResult, RewriteManifestsResult, VacuumResult};
+pub use operations::maintenance::{
+    ConvertDeletesResult, Maintenance, PurgeResult, RewriteDeletesResult, RewriteManifestsResult, VacuumResult,
+};
 pub use rewrite::{RewriteDataFiles, RewriteResult, options};
 pub use session::error::find_error;
 pub use session::listener::{Listener, Progress, Report};

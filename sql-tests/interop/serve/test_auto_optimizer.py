@@ -147,6 +147,27 @@ def test_many_delete_files_are_applied(icefold, warehouse, at_rest):
     at_rest()
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_few_keys_in_large_files_are_converted(version, icefold, warehouse, at_rest):
+    own = rules(max_delete_files=3, small_file_size=2000) | {"format-version": version}
+    icefold.sql(create("db.t", own))
+    for start in range(0, 4000, 1000):
+        icefold.sql(
+            f"INSERT INTO db.t SELECT value, md5(CAST(value AS STRING)) FROM range({start}, {start + 1000})"
+        )
+    data = icefold.sql("SELECT file_path FROM db.t.data_files")
+    for ids in ([0, 1000], [2000, 3000], [1, 3001]):
+        append(warehouse.path / "changes/1.json", [event("d", before={"id": id}) for id in ids])
+        icefold.sql(apply_changes("db.t", warehouse.path / "changes"))
+
+    assert work(once(icefold)) == ["t equality-deletes"]
+    assert icefold.sql("SELECT file_path FROM db.t.data_files") == data
+    left = {row["id"] for row in warehouse.rows("db.t")}
+    assert left == set(range(4000)) - {0, 1, 1000, 2000, 3000, 3001}
+    # Each data file has one delete file of its own now, which is no reason to rewrite it.
+    at_rest()
+
+
 @pytest.mark.parametrize("layout", ["CLUSTER BY (a, b)", "WRITE ORDERED BY a"])
 def test_stale_clustering_is_renewed(layout, icefold, warehouse, at_rest):
     data, small = points(4000), {"write.target-file-size-bytes": 16384}

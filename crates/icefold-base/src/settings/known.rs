@@ -145,7 +145,8 @@ pub(super) const SETTINGS: &[(Scope, Class, &str)] = &[
         history.expire.max-ref-age-ms commit.retry.* commit.status-check.* commit.manifest.*
         commit.manifest-merge.enabled schema.name-mapping.default write.data.path write.metadata.*
         write.folder-storage.path write.object-storage.* write.target-file-size-bytes write.delete.mode
-        write.delete.isolation-level write.delete.granularity write.delete.target-file-size-bytes
+        write.delete.isolation-level write.update.mode write.update.isolation-level write.merge.mode
+        write.merge.isolation-level write.wap.enabled write.delete.granularity write.delete.target-file-size-bytes
         write.delete.parquet.compression-* write.manifest.compression-codec write.parquet.* parquet.enable.dictionary
         s3.sse.type s3.sse.key s3.server-side-encryption s3.sse-kms-key-id s3.delete-enabled
         vacuum_min_snapshots_to_keep vacuum_max_snapshot_age_seconds vacuum_max_metadata_files_to_keep"),
@@ -156,7 +157,7 @@ pub(super) const SETTINGS: &[(Scope, Class, &str)] = &[
         write.parquet.row-group-check-* write.parquet.shred-variants write.parquet.variant-inference-buffer-size
         write.delete.parquet.* write.manifest.compression-level write.summary.partition-limit identifier-fields.rely
         write.avro.* write.orc.* write.delete.avro.* write.delete.orc.* write.update.* write.merge.*
-        write.manifest-lists.enabled compatibility.* engine.hive.* encryption.data-key-length write.wap.enabled
+        write.manifest-lists.enabled compatibility.* engine.hive.* encryption.data-key-length
         write.upsert.enabled format optimize_rewrite_* write_compression compression_level
         write_target_data_file_size_bytes write_data_path_enabled"),
     // Whoever can alter a table must not be able to send requests elsewhere, so only the catalog says where a store is.
@@ -173,10 +174,11 @@ pub(super) const SETTINGS: &[(Scope, Class, &str)] = &[
     (Table, refused(Set, &[], "use CALL system.set_current_snapshot"), "current-snapshot-id cherry-pick-snapshot-id"),
     (Table, refused(Set, &[], "use WRITE ORDERED BY or SET IDENTIFIER FIELDS"), "sort-order identifier-fields"),
 
-    (Spark, Obeyed, "spark.sql.session.timeZone spark.sql.sources.partitionOverwriteMode"),
+    (Spark, Obeyed, "spark.sql.session.timeZone spark.sql.sources.partitionOverwriteMode spark.wap.id
+        spark.wap.branch"),
     (Spark, Harmless, "spark.*"),
-    // These send writes to a branch or hold them back for audit.
-    (Spark, refused(Any, &[], "write to t.branch_name, and give OPTIMIZE its branch option"), "spark.wap.*"),
+    // A slip here would publish what was to be held back.
+    (Spark, refused(Any, &[], "there are spark.wap.id and spark.wap.branch"), "spark.wap.*"),
     (Spark, refused(Any, &[], "it would not be recorded in any snapshot"), "spark.sql.iceberg.snapshot-property.*"),
     (Spark, refused(Any, &[], "use --conf catalog.NAME.KEY=VALUE, or .pyiceberg.yaml"), "spark.sql.catalog.*"),
     (Spark, refused(Any, &["true"], "the dialect is that of Spark's defaults"), "spark.sql.ansi.enabled spark.sql.groupByOrdinal spark.sql.orderByOrdinal spark.sql.decimalOperations.allowPrecisionLoss"),

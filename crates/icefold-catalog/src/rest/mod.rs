@@ -294,6 +294,16 @@ impl Catalog for RestCatalog {
         .await
     }
 
+    async fn rename_table(&self, table: &TableName, to: &TableName) -> Result<bool> {
+        let identifier = |own: &TableName| json!({"namespace": self.levels(&own.namespace), "name": own.name});
+        let body = json!({"source": identifier(table), "destination": identifier(to)});
+        self.with_client(|client| async move {
+            self.make_default_namespace(client, &to.namespace).await?;
+            unless(409, client, &client.send(Method::POST, "tables/rename", Some(&body)).await?)
+        })
+        .await
+    }
+
     async fn drop_table(&self, table: &TableName) -> Result<bool> {
         self.remove(table, false).await
     }

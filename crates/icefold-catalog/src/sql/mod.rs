@@ -142,6 +142,17 @@ impl Catalog for SqlCatalog {
         Ok(self.change(self.insertion().await?, &[&table.namespace, &table.name, metadata_location]).await?)
     }
 
+    async fn rename_table(&self, table: &TableName, to: &TableName) -> Result<bool> {
+        let sql = "UPDATE iceberg_tables SET table_namespace = $4, table_name = $5
+                   WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3 AND NOT EXISTS
+                   (SELECT 1 FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $4 AND table_name = $5)";
+        let is_renamed = self.change(sql, &[&table.namespace, &table.name, &to.namespace, &to.name]).await?;
+        if !is_renamed && self.metadata_location(table).await?.is_none() {
+            bail!(NotFound, "table {table} was dropped");
+        }
+        Ok(is_renamed)
+    }
+
     async fn drop_table(&self, table: &TableName) -> Result<bool> {
         let sql = "DELETE FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3";
         Ok(self.metadata_location(table).await?.is_some() && self.change(sql, &[&table.namespace, &table.name]).await?)

@@ -92,7 +92,9 @@ pub async fn expire_snapshots(
         let delete = async {
             // Other writers may have come to use some of the files in the meantime.
             kept.everything(&before.refresh().await?, |location| freed.spare(location)).await?;
-            before.storage().delete_with_checksums(freed.locations(), options.max_concurrent_deletes).await
+            let locations = freed.locations();
+            before.storage().delete_with_checksums(locations.clone(), options.max_concurrent_deletes).await?;
+            before.storage().remove_empty_partitions(&locations).await
         };
         let left = "the snapshots have expired, and remove_orphan_files will find those of their files that remain";
         delete.await.map_err(|cause| cause.context(left))?;

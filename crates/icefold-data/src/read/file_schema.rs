@@ -7,7 +7,10 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
 use iceberg::spec::{MappedField, NameMapping};
 use icefold_base::{Result, bail};
-use icefold_table::TableVersion;
+use icefold_table::footer::OpenFile;
+use icefold_table::manifest::DataFile;
+use icefold_table::schema::{LAST_UPDATED_SEQUENCE_NUMBER, ROW_ID};
+use icefold_table::{TableVersion, name_mapping};
 use parquet::arrow::{PARQUET_FIELD_ID_META_KEY, parquet_to_arrow_schema};
 use parquet::schema::types::SchemaDescriptor;
 
@@ -109,6 +112,22 @@ pub(super) fn check_ids(stored: &[FileField], table: &TableVersion) -> Result<()
         }
     }
     Ok(())
+}
+
+/// Whether a file has values of a column that the table does not have, or no longer has.
+pub async fn has_dropped_columns(table: &TableVersion, file: &DataFile) -> Result<bool> {
+    let opened = OpenFile::open(table.storage(), file).await?;
+    let stored = fields(opened.metadata.file_metadata().schema_descr(), name_mapping::of(table)?.as_ref())?;
+    let is_known =
+        |id| table.schema().field_by_id(id).is_some() || [ROW_ID, LAST_UPDATED_SEQUENCE_NUMBER].contains(&id);
+    let mut waiting = Vec::from_iter(&stored);
+    while let Some(field) = waiting.pop() {
+        if field.children.is_empty() && !field.id.is_some_and(is_known) {
+            return Ok(true);
+        }
+        waiting.extend(&field.children);
+    }
+    Ok(false)
 }
 
 /// The primitive with this id that is reached through structs alone.

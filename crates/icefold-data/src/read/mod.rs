@@ -6,6 +6,7 @@ mod conform;
 mod deleted_rows;
 mod file_plan;
 pub mod file_schema;
+mod locations;
 mod page_sizes;
 mod plain;
 mod prune;
@@ -19,7 +20,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, StringViewArray, UInt32Array};
+use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 pub use conform::default_values;
 pub use deleted_rows::DeletedRows;
@@ -36,6 +37,7 @@ use icefold_table::predicate::{Predicate, Summary};
 use icefold_table::scan::Split;
 use icefold_table::schema::Form;
 use icefold_table::{TableVersion, name_mapping};
+pub use locations::FileNumbers;
 pub(crate) use prune::bloom_filter;
 use roaring::RoaringBitmap;
 pub(crate) use statistics::sound_column_index;
@@ -69,7 +71,7 @@ pub struct Reader {
     /// Whether a file with another number of rows than its manifest says is an error.
     checks_row_counts: bool,
     /// The schema with two more columns, if rows are to say where they are.
-    located: Option<SchemaRef>,
+    located: Option<(SchemaRef, Arc<FileNumbers>)>,
     metrics: Arc<ReadMetrics>,
 }
 
@@ -154,14 +156,14 @@ impl Reader {
 
     /// The schema of the batches.
     pub fn schema(&self) -> &SchemaRef {
-        self.located.as_ref().unwrap_or(&self.schema)
+        self.located.as_ref().map_or(&self.schema, |located| &located.0)
     }
 
-    /// Adds two columns with these names: each row's file, and its position in it.
-    pub fn with_locations(self, [file, position]: [&str; 2]) -> Self {
-        let added = [Field::new(file, DataType::Utf8View, false), Field::new(position, DataType::UInt32, false)];
+    /// Adds two columns with these names: each row's file, as `numbers` has it, and its position in it.
+    pub fn with_locations(self, names: &[String; 2], numbers: &Arc<FileNumbers>) -> Self {
+        let added = names.each_ref().map(|name| Field::new(name, DataType::UInt32, false));
         let fields = Vec::from_iter(self.schema.fields().iter().cloned().chain(added.map(Arc::new)));
-        Self { located: Some(Arc::new(Schema::new(fields))), ..self }
+        Self { located: Some((Arc::new(Schema::new(fields)), numbers.clone())), ..self }
     }
 
     /// The rows of `split` that are not `deleted`.
@@ -219,8 +221,8 @@ impl Reader {
         let (metrics, located) = (self.metrics.clone(), self.located.clone());
         let live = batches.map(move |batch| {
             let (mut batch, positions) = batch?;
-            if let Some(schema) = &located {
-                batch = with_locations(&batch, &path, &positions, schema)?;
+            if let Some((schema, numbers)) = &located {
+                batch = locations::added_to(&batch, numbers.of(&path), &positions, schema)?;
             }
             let Some(live) = deleted.as_deref().and_then(|deleted| live_rows(&positions, deleted)) else {
                 return Ok(batch);
@@ -300,13 +302,6 @@ impl Cursor {
             self.current = Some(RowGroupReader::open(&self.plan, selected).await?);
         }
     }
-}
-
-fn with_locations(batch: &RecordBatch, path: &str, positions: &Positions, schema: &SchemaRef) -> Result<RecordBatch> {
-    let positions = UInt32Array::from_iter_values(positions.iter().cloned().flatten());
-    let all_first = UInt32Array::from_value(0, positions.len());
-    let paths = arrow::compute::take(&StringViewArray::from(vec![path]), &all_first, None)?;
-    Ok(RecordBatch::try_new(schema.clone(), [batch.columns(), &[paths, Arc::new(positions)]].concat())?)
 }
 
 /// Which of `positions` are not deleted, unless that is all of them.

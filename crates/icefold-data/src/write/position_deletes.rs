@@ -24,6 +24,7 @@ use super::checksums;
 use super::format::compression;
 use super::location::Locations;
 use crate::deletes::positions::VECTOR_MAGIC;
+use crate::puffin::Puffin;
 
 /// A data file, and some of its rows, of which there is at least one.
 pub type FileRows = (Arc<Entry>, Arc<RoaringBitmap>);
@@ -154,41 +155,34 @@ impl DeleteWriter {
         Ok((bytes, vec![file], taken))
     }
 
-    /// See <https://iceberg.apache.org/puffin-spec/>.
     fn puffin(&self, file: DataFile, rows: &[FileRows]) -> Result<(Vec<u8>, Vec<DataFile>, usize)> {
-        const MAGIC: &[u8] = b"PFA1";
         const ROW_POSITION: i32 = 2_147_483_645;
-        let (mut bytes, mut vectors, mut blobs) = (MAGIC.to_vec(), Vec::new(), Vec::new());
+        let (mut puffin, mut vectors) = (Puffin::new(), Vec::new());
         for (data, positions) in rows {
             let (mut positions, mut content) = (RoaringBitmap::clone(positions), VECTOR_MAGIC.to_vec());
             positions.optimize();
-            let (count, offset) = (positions.len(), bytes.len());
+            let count = positions.len();
             let serialized = RoaringTreemap::from_bitmaps([(0, positions)]).serialize_into(&mut content);
             serialized.map_err(|cause| error!(Internal, "{cause}"))?;
-            bytes.extend(
-                [&(content.len() as u32).to_be_bytes()[..], &content, &crc32fast::hash(&content).to_be_bytes()]
-                    .concat(),
-            );
-            blobs.push(json!({
-                "type": "deletion-vector-v1", "fields": [ROW_POSITION], "snapshot-id": -1, "sequence-number": -1,
-                "offset": offset, "length": bytes.len() - offset,
-                "properties": {"referenced-data-file": &*data.file.path, "cardinality": count.to_string()},
-            }));
+            let blob = [&(content.len() as u32).to_be_bytes()[..], &content, &crc32fast::hash(&content).to_be_bytes()]
+                .concat();
             vectors.push(DataFile {
                 record_count: count,
                 referenced_data_file: Some(data.file.path.clone()),
-                content_offset: Some(offset as i64),
-                content_size: Some((bytes.len() - offset) as i64),
+                content_offset: Some(puffin.size() as i64),
+                content_size: Some(blob.len() as i64),
                 ..file.clone()
             });
-            if bytes.len() as u64 >= self.target_bytes {
+            let metadata = json!({
+                "type": "deletion-vector-v1", "fields": [ROW_POSITION], "snapshot-id": -1, "sequence-number": -1,
+                "properties": {"referenced-data-file": &*data.file.path, "cardinality": count.to_string()},
+            });
+            puffin.add(&blob, metadata);
+            if puffin.size() as u64 >= self.target_bytes {
                 break;
             }
         }
-        let created_by = footer_checksum::writer_name();
-        let footer = json!({"blobs": blobs, "properties": {"created-by": created_by}}).to_string();
-        bytes.extend([MAGIC, footer.as_bytes(), &(footer.len() as u32).to_le_bytes(), &[0; 4], MAGIC].concat());
         let taken = vectors.len();
-        Ok((bytes, vectors, taken))
+        Ok((puffin.finish(), vectors, taken))
     }
 }

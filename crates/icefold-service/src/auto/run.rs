@@ -159,6 +159,10 @@ async fn perform(ctx: &SessionContext, name: &str, live: &Live, job: &Job) -> Re
                 due.options.iter().fold(rewrite, |rewrite, (name, value)| rewrite.option(name, value.to_string()));
             live.rewrite(rewrite.partitions(due.partitions.clone())).await?;
         }
+        Work::EqualityDeletes => {
+            let done = ctx.maintain(name).await?.convert_equality_deletes(None).await?;
+            live.count(done.removed_equality_delete_files_count, done.added_delete_files_count, 0);
+        }
         Work::Manifests => {
             let done = ctx.maintain(name).await?.rewrite_manifests(None, &[]).await?;
             live.count(done.rewritten_manifests_count, done.added_manifests_count, 0);

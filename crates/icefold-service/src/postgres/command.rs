@@ -101,6 +101,8 @@ impl Command {
             ["SHOW", "STANDARD_CONFORMING_STRINGS"] => show("standard_conforming_strings", "on"),
             ["INSERT", ..] => Self::Count("INSERT 0"),
             ["DELETE" | "TRUNCATE", ..] => Self::Count("DELETE"),
+            ["UPDATE", ..] => Self::Count("UPDATE"),
+            ["MERGE", ..] => Self::Count("MERGE"),
             [verb @ ("CREATE" | "DROP" | "ALTER"), ref rest @ ..] => {
                 let noun = rest.iter().find(|word| !["OR", "REPLACE", "TEMPORARY", "TEMP"].contains(word));
                 Self::Done { tag: format!("{verb} {}", noun.unwrap_or(&"")), writes: noun != Some(&"VIEW") }
@@ -109,7 +111,7 @@ impl Command {
             [verb @ ("SET" | "USE" | "RESET" | "REFRESH" | "PREPARE"), ..] => {
                 Self::Done { tag: verb.into(), writes: false }
             }
-            ["OPTIMIZE" | "CALL" | "VACUUM", ..] => Self::Rows { writes: true },
+            ["OPTIMIZE" | "CALL" | "VACUUM" | "REORG" | "ANALYZE", ..] => Self::Rows { writes: true },
             _ => Self::Rows { writes: false },
         }
     }

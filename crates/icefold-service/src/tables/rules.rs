@@ -2,7 +2,7 @@
 //!
 //! The rules judge only the files that OPTIMIZE would choose, so nothing stays due once it has been done.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use chrono::{DateTime, TimeDelta, Utc};
@@ -13,7 +13,7 @@ use icefold_base::size::format_size;
 use icefold_commit::cleanup;
 use icefold_table::Table;
 use icefold_table::layout::Layout;
-use icefold_table::manifest::ManifestFile;
+use icefold_table::manifest::{Content, DataFile, ManifestFile};
 use icefold_table::partition::Partition;
 use icefold_table::scan::{ScanPlan, ScanTask};
 use icefold_table::select::{self, Clustering, Group, Rules};
@@ -29,6 +29,7 @@ const OPEN_COST: f64 = (4 << 20) as f64;
 #[serde(into = "&str")]
 pub(crate) enum Work {
     Deletes,
+    EqualityDeletes,
     SmallFiles,
     Clustering,
     Manifests,
@@ -40,6 +41,7 @@ impl From<Work> for &'static str {
     fn from(work: Work) -> Self {
         match work {
             Work::Deletes => "deletes",
+            Work::EqualityDeletes => "equality-deletes",
             Work::SmallFiles => "small-files",
             Work::Clustering => "clustering",
             Work::Manifests => "manifests",
@@ -141,6 +143,14 @@ pub(crate) fn assess(
         found.sort_by(|a, b| b.0.pressure.total_cmp(&a.0.pressure));
         pressure += found.first().map_or(0.0, |worst| worst.0.pressure);
         found.retain(|(finding, _)| finding.pressure >= 1.0);
+        if work == Work::Deletes {
+            let converted = Vec::from_iter(found.extract_if(.., |found| files.is_cheaper_to_convert(found.1)));
+            let (bytes, gain) =
+                (converted.iter().map(|own| key_bytes(own.1)).sum(), converted.iter().map(|own| own.0.gain).sum());
+            due.extend(
+                converted.first().map(|(worst, _)| Due::new(Work::EqualityDeletes, worst.reason.clone(), bytes, gain)),
+            );
+        }
         let Some((worst, _)) = found.first() else { continue };
         let partitions = BTreeSet::from_iter(found.iter().flat_map(|found| partitions_of(found.1)).cloned());
         let reason = match partitions.len() {
@@ -208,6 +218,30 @@ fn partitions_of(group: &Group) -> BTreeSet<&Partition> {
     group.tasks.iter().map(|task| &task.file().partition).collect()
 }
 
+/// What finding the rows of the group's equality deletes reads: the key columns, where the manifests have their size.
+fn key_bytes(group: &Group) -> u64 {
+    let of_file = |task: &Arc<ScanTask>| {
+        let ids = BTreeSet::from_iter(task.deletes.iter().flat_map(|delete| &delete.file.equality_ids));
+        let sizes = ids.into_iter().map(|&id| u64::try_from(task.file().column(id)?.size?).ok());
+        sizes.sum::<Option<u64>>().unwrap_or(task.file().size)
+    };
+    group.tasks.iter().map(of_file).sum()
+}
+
+/// The rows that the group's delete files name, and how many of those files are more than the one that any data
+/// file with deleted rows needs.
+fn delete_load(group: &Group, is_counted: impl Fn(&DataFile) -> bool) -> (u64, usize) {
+    let (mut rows, mut extra) = (HashMap::new(), HashSet::new());
+    for task in &group.tasks {
+        let deletes = Vec::from_iter(select::deletes_to_apply(task).map(|entry| &entry.file));
+        rows.extend(deletes.iter().map(|file| (file.id(), file.record_count)));
+        let own = deletes.iter().position(|file| file.only_target().is_some());
+        let others = deletes.iter().enumerate().filter(|(place, file)| Some(*place) != own && is_counted(file));
+        extra.extend(others.map(|(_, file)| file.id()));
+    }
+    (rows.values().sum(), extra.len())
+}
+
 struct Files<'a> {
     policy: &'a Policy,
     layout: &'a Layout,
@@ -260,15 +294,31 @@ impl Files<'_> {
     }
 
     fn deletes(&self, group: &Group, partition: &[Arc<ScanTask>], bytes: f64) -> Finding {
-        let deletes = group.tasks.iter().flat_map(|task| select::deletes_to_apply(task));
-        let deletes: HashMap<_, _> = deletes.map(|entry| (entry.file.id(), entry.file.record_count)).collect();
+        let (deleted, count) = delete_load(group, |_| true);
         let rows: u64 = partition.iter().map(|task| task.file().record_count).sum();
-        let (count, share) = (deletes.len(), (deletes.values().sum::<u64>() as f64 / rows.max(1) as f64).min(1.0));
+        let share = (deleted as f64 / rows.max(1) as f64).min(1.0);
+        let files = HashSet::<_>::from_iter(
+            group.tasks.iter().flat_map(|task| select::deletes_to_apply(task)).map(|own| own.file.id()),
+        );
         Finding {
             pressure: (share / self.policy.delete_ratio).max(count as f64 / self.policy.max_delete_files as f64),
-            reason: format!("{count} delete files, for up to {:.1}% of the rows", 100.0 * share),
+            reason: format!("{} delete files, for up to {:.1}% of the rows", files.len(), 100.0 * share),
             gain: share * bytes + count as f64 * OPEN_COST,
         }
+    }
+
+    /// Whether turning the group's equality deletes into positions would settle it, and cost less than a rewrite.
+    ///
+    /// A rewrite reads and writes every byte. Files that are small are worth it anyway.
+    fn is_cheaper_to_convert(&self, group: &Group) -> bool {
+        let (deleted, others) = delete_load(group, |file| file.content != Content::EqualityDeletes);
+        let partitions = partitions_of(group).into_iter().flat_map(|own| &self.by_partition[own]);
+        let rows: u64 = partitions.map(|task| task.file().record_count).sum();
+        let sizes = group.tasks.iter().map(|task| task.file().size);
+        let saved: u64 = sizes.filter(|&size| size >= self.policy.small_file_size).map(|size| 2 * size).sum();
+        (deleted as f64) < self.policy.delete_ratio * rows as f64
+            && others < self.policy.max_delete_files
+            && key_bytes(group) < saved
     }
 
     fn clustering(&self, group: &Group, partition: &[Arc<ScanTask>], bytes: f64, rules: &Rules) -> Finding {

@@ -9,10 +9,9 @@ use crate::ast::{ColumnEdit, ColumnPlace, Name, SetRef, TableChange};
 type Edits = Vec<(Name, ColumnEdit)>;
 
 /// Each with what to do instead.
-const UNSUPPORTED: [(&str, &str); 4] = [
+const UNSUPPORTED: [(&str, &str); 3] = [
     ("DROP PARTITION", "use DELETE with a WHERE"),
     ("ADD PARTITION", "a partition appears with its first row"),
-    ("RENAME TO", "register the table's metadata file under the new name, and drop the old one"),
     ("SET LOCATION", "set write.data.path and write.metadata.path"),
 ];
 

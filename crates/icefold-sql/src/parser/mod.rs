@@ -122,15 +122,29 @@ impl IcefoldParser {
             let optimize = self.take("OPTIMIZE").then(|| self.optimize()).transpose()?;
             return Ok(optimize.map_or(Statement::Other, |optimize| Statement::Explain { analyze, verbose, optimize }));
         }
-        let or_replace = self.take("CREATE OR REPLACE TABLE");
+        if self.is_word(0, "MERGE") && self.is_word(1, "WITH") {
+            let start = self.inner.peek_token_ref().span.start;
+            let message = "MERGE WITH SCHEMA EVOLUTION is not supported; add the columns with ALTER TABLE first";
+            return Err(ParserError::ParserError(format!("{message}{start}")));
+        }
+        let must_exist = self.take("REPLACE TABLE");
+        let or_replace = must_exist || self.take("CREATE OR REPLACE TABLE");
         Ok(if or_replace || self.take("CREATE TABLE") {
-            Statement::CreateTable(self.create_table(or_replace)?)
+            Statement::CreateTable(self.create_table(or_replace, must_exist)?)
         } else if self.take("CALL") {
             Statement::Call(self.call()?)
         } else if self.take("VACUUM") {
             self.vacuum()?
+        } else if self.take("REORG") {
+            self.reorg()?
+        } else if self.take("ANALYZE") {
+            self.analyze()?
         } else if self.take("ALTER TABLE") {
-            Statement::AlterTable { name: self.name("a table")?, change: self.table_change()? }
+            let name = self.name("a table")?;
+            match self.take("RENAME TO") {
+                true => Statement::RenameTable { name, to: self.name("a new name")? },
+                false => Statement::AlterTable { name, change: self.table_change()? },
+            }
         } else if self.take("DROP TABLE") {
             Statement::DropTable {
                 if_exists: self.take("IF EXISTS"),
@@ -184,6 +198,8 @@ impl IcefoldParser {
             let key = format!("{engine}{}", self.text_until(&[Token::Eq], "a setting")?);
             self.inner.expect_token(&Token::Eq)?;
             Statement::SetSpark { key, value: self.text_until(&[Token::SemiColon], "a value")? }
+        } else if self.take("RESET spark") {
+            Statement::ResetSpark(format!("spark{}", self.text_until(&[Token::SemiColon], "a setting")?))
         } else {
             Statement::Other
         })

@@ -1,4 +1,4 @@
-//! `CALL` and `VACUUM`.
+//! `CALL`, and the statements that stand for procedures: `VACUUM`, `REORG` and `ANALYZE`.
 
 use std::str::FromStr;
 
@@ -60,6 +60,35 @@ impl IcefoldParser {
             return self.expected("RETAIN, DRY RUN or the end of the statement");
         }
         Ok(Statement::Vacuum { name, retain_ms, dry_run })
+    }
+
+    pub(super) fn reorg(&mut self) -> Result<Statement> {
+        self.take_before_name(&["TABLE"]);
+        let name = self.name("a table")?;
+        let filter = self.take("WHERE").then(|| self.inner.parse_expr().map(Box::new)).transpose()?;
+        if !self.take("APPLY") {
+            return self.expected("APPLY (PURGE)");
+        }
+        self.in_parentheses(|parser| parser.expect("PURGE"))?;
+        Ok(Statement::Reorg { name, filter })
+    }
+
+    pub(super) fn analyze(&mut self) -> Result<Statement> {
+        self.take_before_name(&["TABLE"]);
+        let name = self.name("a table")?;
+        if !self.is_at_end() {
+            self.expect("COMPUTE STATISTICS")?;
+        }
+        let columns = if self.take("FOR COLUMNS") {
+            Some(self.columns()?)
+        } else if self.take("FOR ALL COLUMNS") || self.is_at_end() {
+            Some(Vec::new())
+        } else if self.take("NOSCAN") {
+            None
+        } else {
+            return self.expected("FOR COLUMNS, FOR ALL COLUMNS, NOSCAN or the end of the statement");
+        };
+        Ok(Statement::Analyze { name, columns })
     }
 
     pub(super) fn whole_number<T: FromStr>(&mut self, what: &str) -> Result<T> {

@@ -21,12 +21,13 @@ impl IcefoldParser {
         Ok(if !is_a_name && self.take("AUTO") { ClusterBy::Auto } else { ClusterBy::Keys(self.columns()?) })
     }
 
-    pub(super) fn create_table(&mut self, or_replace: bool) -> Result<Box<CreateTable>> {
-        let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name("a table")?);
+    pub(super) fn create_table(&mut self, or_replace: bool, must_exist: bool) -> Result<Box<CreateTable>> {
+        let (if_not_exists, name) = (!or_replace && self.take("IF NOT EXISTS"), self.name("a table")?);
         let (columns, using, partitioned_by, cluster_by, location, properties, query) = Default::default();
         let mut table = CreateTable {
             name,
             or_replace,
+            must_exist,
             if_not_exists,
             columns,
             using,

@@ -57,7 +57,12 @@ pub fn change_partitioning(
         let field_id = earlier.map_or(metadata.last_partition_id().max(999) + 1, |field| field.field_id);
         fields.push(spec::PartitionField { source_id, field_id, name: name.into(), transform });
     }
-    if let Some(same) = metadata.partition_specs_iter().find(|spec| spec.fields() == fields) {
+    with_default_spec(table, fields)
+}
+
+/// The updates that make new files partitioned by `fields`.
+pub(super) fn with_default_spec(table: &TableVersion, fields: Vec<spec::PartitionField>) -> Result<Vec<TableUpdate>> {
+    if let Some(same) = table.metadata().partition_specs_iter().find(|spec| spec.fields() == fields) {
         return Ok(vec![TableUpdate::SetDefaultSpec { spec_id: same.spec_id() }]);
     }
     // Made from JSON, since iceberg-rust's builder refuses specs that Java writes, such as day(ts) beside hour(ts).

@@ -104,7 +104,14 @@ impl MetadataFile {
             |update: &&TableUpdate| matches!(update, TableUpdate::AddSpec { .. } | TableUpdate::SetDefaultSpec { .. });
         if updates.iter().any(|update| changes_spec(&update)) {
             let others = Vec::from_iter(updates.iter().filter(|update| !changes_spec(update)).cloned());
-            return self.with_specs(updates)?.updated(location, &others);
+            if !others.iter().any(|update| matches!(update, TableUpdate::SetCurrentSchema { .. })) {
+                return self.with_specs(updates)?.updated(location, &others);
+            }
+            // The old spec may not fit the new columns, nor the new one the old, so there is none in between.
+            let (next, evicted) = self.without_spec()?.updated(location, &others)?;
+            let mut json = next.json.clone();
+            json["partition-specs"] = self.specs()?.into();
+            return Ok((next.with_specs_in(json, updates)?, evicted));
         }
         let stand_in = self.without_unbindable_spec()?;
         let base = stand_in.as_ref().unwrap_or(&self.metadata);
@@ -152,13 +159,23 @@ impl MetadataFile {
         Ok((next, evicted))
     }
 
+    fn specs(&self) -> Result<Vec<Json>> {
+        match self.json["partition-specs"].as_array() {
+            Some(specs) => Ok(specs.clone()),
+            None => Ok(vec![to_json(self.metadata.default_partition_spec())?]),
+        }
+    }
+
     /// The file after those of `updates` that change its specs. Their ids must all be given.
     fn with_specs(&self, updates: &[TableUpdate]) -> Result<Self> {
-        let (mut json, mut last_field_id) = (self.json.clone(), self.metadata.last_partition_id());
-        let mut specs = match json["partition-specs"].as_array() {
-            Some(specs) => specs.clone(),
-            None => vec![to_json(self.metadata.default_partition_spec())?],
-        };
+        let mut json = self.json.clone();
+        json["partition-specs"] = self.specs()?.into();
+        self.with_specs_in(json, updates)
+    }
+
+    fn with_specs_in(&self, mut json: Json, updates: &[TableUpdate]) -> Result<Self> {
+        let mut last_field_id = self.metadata.last_partition_id();
+        let mut specs = json["partition-specs"].as_array().cloned().unwrap_or_default();
         for update in updates {
             match update {
                 TableUpdate::AddSpec { spec } => {
@@ -189,10 +206,16 @@ impl MetadataFile {
         if (**spec).clone().into_unbound().bind(self.metadata.current_schema().clone()).is_ok() {
             return Ok(None);
         }
-        let mut json = self.json.clone();
-        let specs = json.get_mut("partition-specs").and_then(Json::as_array_mut).into_iter().flatten();
-        specs.filter(|own| own["spec-id"] == spec.spec_id()).for_each(|own| own["fields"] = Json::Array(Vec::new()));
-        Ok(Some(Self::from_parts(json, self.snapshots.clone())?.metadata))
+        Ok(Some(self.without_spec()?.metadata))
+    }
+
+    /// A copy whose default spec is empty.
+    fn without_spec(&self) -> Result<Self> {
+        let (mut json, mut specs) = (self.json.clone(), self.specs()?);
+        let default = specs.iter_mut().filter(|own| own["spec-id"] == self.metadata.default_partition_spec_id());
+        default.for_each(|own| own["fields"] = Json::Array(Vec::new()));
+        json["partition-specs"] = specs.into();
+        Self::from_parts(json, self.snapshots.clone())
     }
 
     /// Whether the two agree on everything that a change of metadata alone can change.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::*;
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{Field, FieldRef};
-use iceberg::spec::{PrimitiveType, Transform};
+use iceberg::spec::PrimitiveType;
 use icefold_base::Result;
 
 use crate::partition::{Partition, SpecField};
@@ -35,17 +35,10 @@ pub(super) struct Shape {
 impl Shape {
     pub(super) fn new(table: &TableVersion, zone: &Arc<str>) -> Self {
         let schema = table.metadata().current_schema();
-        let mut fields: BTreeMap<i32, SpecField> = BTreeMap::new();
-        for field in table.specs().flat_map(|spec| &spec.fields).filter(|f| schema.field_by_id(f.source_id).is_some()) {
-            match fields.get_mut(&field.id) {
-                Some(earlier) if field.transform == Transform::Void => earlier.name = field.name.clone(),
-                _ => drop(fields.insert(field.id, field.clone())),
-            }
-        }
         let leaves = schema.field_id_to_fields().iter().filter_map(|(&id, field)| {
             Some((schema.name_by_field_id(id)?.into(), (id, field.field_type.as_primitive_type()?.clone())))
         });
-        Self { zone: zone.clone(), partition: fields.into_values().collect(), leaves: leaves.collect() }
+        Self { zone: zone.clone(), partition: table.unified_partition_fields(), leaves: leaves.collect() }
     }
 
     pub(super) fn instants(&self, millis: impl Iterator<Item = Option<i64>>) -> ArrayRef {
@@ -71,9 +64,7 @@ impl Shape {
 
     /// A partition's value for each field of any spec.
     pub(super) fn widened(&self, table: &TableVersion, partition: &Partition) -> Vec<Option<Value>> {
-        let own = table.spec(partition.spec_id).map_or(&[][..], |spec| &spec.fields);
-        let value = |field: &SpecField| partition.values.get(own.iter().position(|own| own.id == field.id)?)?.clone();
-        self.partition.iter().map(value).collect()
+        table.unified_partition(&self.partition, partition)
     }
 
     /// The column `partition`, unless the table never had partitions.

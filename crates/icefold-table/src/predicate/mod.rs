@@ -73,6 +73,20 @@ impl Predicate {
         }
     }
 
+    /// A predicate that holds wherever this does, and has only the ends of each long list.
+    pub fn shortened(&self) -> Self {
+        const LONG: usize = 1000;
+        match self {
+            Self::All(parts) => Self::All(parts.iter().map(Self::shortened).collect()),
+            Self::Any(parts) => Self::Any(parts.iter().map(Self::shortened).collect()),
+            Self::Test(id, Test::In(values)) if values.len() > LONG => {
+                let ends = [Test::GtEq(values[0].clone()), Test::LtEq(values[values.len() - 1].clone())];
+                Self::All(ends.map(|test| Self::Test(*id, test)).into())
+            }
+            other => other.clone(),
+        }
+    }
+
     /// Every test, with its field's id.
     pub fn tests(&self) -> Vec<(i32, &Test)> {
         match self {

@@ -11,6 +11,7 @@ pub use arrow_types::{Form, Strings, UTC, iceberg_fields, primitive_to_arrow};
 pub use column_path::{ColumnPath, comparable_rows, flatten};
 pub use column_path::{with_nulls_of, with_one_nan};
 use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Type};
+use icefold_base::{Result, bail};
 
 /// The field id of `_row_id`.
 pub const ROW_ID: i32 = 2_147_483_540;
@@ -25,6 +26,14 @@ pub const DELETED_POSITION: i32 = 2_147_483_545;
 pub fn lineage_fields() -> [NestedFieldRef; 2] {
     [(ROW_ID, "_row_id"), (LAST_UPDATED_SEQUENCE_NUMBER, "_last_updated_sequence_number")]
         .map(|(id, name)| Arc::new(NestedField::optional(id, name, PrimitiveType::Long.into())))
+}
+
+/// The columns `fields` of the table `name`, and then [`lineage_fields`].
+pub fn with_lineage(fields: &[NestedFieldRef], name: impl std::fmt::Display) -> Result<Vec<NestedFieldRef>> {
+    if let Some(taken) = lineage_fields().iter().find(|lineage| fields.iter().any(|field| field.name == lineage.name)) {
+        bail!(Unsupported, "table {name} has a column {}, a name that v3 keeps for row lineage; rename it", taken.name);
+    }
+    Ok([fields, &lineage_fields()].concat())
 }
 
 /// The columns of a position delete file.

@@ -116,6 +116,7 @@ pub fn fenced_session(base: &SessionContext, fence: &Fence, pool: Arc<dyn Memory
         home: shared.home.clone(),
         cache: shared.cache.clone(),
         overwrites_dynamically: shared.overwrites_dynamically.load(Ordering::Relaxed).into(),
+        audit: shared.audit().into(),
         dialect: (*shared.dialect.lock()).into(),
         is_fenced: true,
         ..Extension::default()

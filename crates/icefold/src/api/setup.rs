@@ -7,7 +7,7 @@ use datafusion::logical_expr::ScalarUDF;
 use datafusion::prelude::SessionContext;
 use icefold_curve::Curve;
 
-use crate::expressions::{curve, dates};
+use crate::expressions::{assertions, curve, dates};
 use crate::operations::clustering_info;
 use crate::operations::workload::TableWorkload;
 use crate::session::Extension;
@@ -28,7 +28,7 @@ pub(super) fn register_functions(state: &mut SessionState) {
         curve::Position::new(Curve::Z).into(),
         curve::Position::new(Curve::Hilbert).into(),
     ];
-    for function in own.into_iter().chain(dates::all()) {
+    for function in own.into_iter().chain(dates::all()).chain(assertions::all()) {
         if !state.scalar_functions().contains_key(function.name()) {
             state.register_udf(Arc::new(function)).ok();
         }

@@ -1,6 +1,7 @@
 //! The parts of a statement: conditions, constants, types, keys and arguments, and Icefold's scalar functions.
 
 pub(crate) mod arguments;
+pub(crate) mod assertions;
 pub(crate) mod constant;
 pub(crate) mod curve;
 pub(crate) mod dates;

@@ -10,6 +10,7 @@ use icefold_base::{ErrorKind, bail, error};
 use icefold_commit::{Change, Committed, Kind, MAX_REPLANS, Outcome, Outdated};
 use icefold_curve::buckets::KeyModel;
 use icefold_data::deletes;
+use icefold_data::moves::{Fingerprinter, LocalFingerprinter, Moves};
 use icefold_data::read::DeletedRows;
 use icefold_table::predicate::Predicate;
 use icefold_table::scan::ScanTask;
@@ -19,12 +20,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::RewriteResult;
+use super::fingerprints::ClusterFingerprinter;
 use super::group::{Run, Written};
 use super::job::Job;
 use super::logical::for_groups;
 use super::on_cluster::Distributor;
 use super::round::{BucketsOfFiles, Round};
-use super::rounds::{Step, groups_of, second_round};
+use super::rounds::{Step, groups_of, second_round, uncommitted};
 use crate::session::error::{Failure, Result};
 use crate::session::listener::Progress;
 use crate::session::{Extension, resources};
@@ -333,6 +335,7 @@ impl Driver {
             result.previous_snapshot_id = committed.snapshot.parent_snapshot_id();
         }
         job.metrics.commits.add(1);
+        job.metrics.deletes_carried.add(committed.deletes_carried);
         job.metrics.commit_attempts.add(committed.attempts.into());
         Extension::in_config(job.state.config()).committed(&job.table, committed);
     }
@@ -397,10 +400,22 @@ async fn step(
     (group, round): &Step,
     deleted: &Arc<DeletedRows>,
 ) -> Result<Written> {
-    match round {
-        Round::Only => run.rewrite_whole(job, child, group, deleted).await,
-        _ => run.rewrite(job, child, group, round, deleted).await,
-    }
+    let mut written = match round {
+        Round::Only => run.rewrite_whole(job, child, group, deleted).await?,
+        _ => run.rewrite(job, child, group, round, deleted).await?,
+    };
+    let (table, fields) = (job.recipe.table.clone(), job.fields.clone());
+    let here = LocalFingerprinter { table, fields, resources: run.resources.clone() };
+    let fingerprinter: Arc<dyn Fingerprinter> = match run.distributor.clone() {
+        Some(Distributor { cluster, slots }) => {
+            Arc::new(ClusterFingerprinter { here, cluster, slots, cancel: run.cancel.clone() })
+        }
+        None => Arc::new(here),
+    };
+    let outputs = written.rewrite.outputs.iter().map(uncommitted).collect();
+    written.rewrite.moves =
+        Some(Arc::new(Moves::new(group.tasks.clone(), outputs, fingerprinter, run.move_room.clone())));
+    Ok(written)
 }
 
 async fn report_progress(job: Arc<Job>) {

@@ -9,6 +9,7 @@ use icefold_base::resources::{Budget, MEMORY_FLOOR, Resources, run_all, unless_c
 use icefold_base::{bail, error};
 use icefold_commit::Rewrite;
 use icefold_curve::buckets::Buckets;
+use icefold_data::moves::MoveRoom;
 use icefold_data::read::DeletedRows;
 use icefold_data::write::{Copyable, Passes, Placement, Sample, Writer};
 use icefold_storage::NewFiles;
@@ -41,7 +42,7 @@ impl Written {
     pub(super) fn rewrite_of(job: &Job, group: &Group) -> Result<Rewrite> {
         let Some(start) = job.snapshot.clone() else { bail!(Internal, "a group has no snapshot") };
         let keeps_sequence_number = job.settings.keeps_sequence_number;
-        Ok(Rewrite { start, inputs: group.tasks.clone(), outputs: Vec::new(), keeps_sequence_number })
+        Ok(Rewrite { start, inputs: group.tasks.clone(), outputs: Vec::new(), keeps_sequence_number, moves: None })
     }
 }
 
@@ -53,6 +54,7 @@ pub(super) struct Run {
     pub(super) cancel: CancellationToken,
     /// Set if groups are written on a cluster, where their deletes are found too.
     pub(super) distributor: Option<Distributor>,
+    pub(super) move_room: Arc<MoveRoom>,
     /// Memory in megabytes. A large group waits for room, rather than spill beside small ones.
     memory: Semaphore,
     megabytes: usize,
@@ -64,6 +66,7 @@ impl Run {
         let megabytes = (resources.memory_limit() / 16 * 15).clamp(MEMORY_FLOOR, 1 << 50) >> 20;
         Self {
             id: crate::tables::exec::new_run_id(),
+            move_room: Arc::new(MoveRoom::new(&resources)),
             resources,
             groups_at_once: groups_at_once.max(1),
             cancel,

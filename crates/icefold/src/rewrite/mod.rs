@@ -3,6 +3,7 @@
 mod builder;
 mod codec;
 mod driver;
+mod fingerprints;
 mod for_delete;
 mod group;
 mod job;
@@ -87,7 +88,13 @@ async fn prepare(host: SessionState, request: Request) -> Result<Arc<Job>> {
 }
 
 pub(crate) async fn execute(host: SessionState, request: Request) -> Result<RewriteResult> {
-    let job = prepare(host, request).await?;
+    let table = Resolver::new(&host).iceberg_table(&request.table).await?;
+    execute_on(host, table, request).await
+}
+
+/// As [`execute`], whatever table the request names.
+pub(crate) async fn execute_on(host: SessionState, table: Table, request: Request) -> Result<RewriteResult> {
+    let job = job_for(host, table, request).await?;
     let child = logical::for_groups(&job.recipe).await?;
     driver::run(job, child).await
 }

@@ -15,7 +15,7 @@ use icefold_sql::ast::{SortColumn, Strategy};
 use icefold_table::TableVersion;
 use icefold_table::layout::{Layout, SortKey};
 use icefold_table::partition::Partitioner;
-use icefold_table::schema::{ColumnPath, lineage_fields};
+use icefold_table::schema::{ColumnPath, with_lineage};
 
 use super::settings::Settings;
 use super::{Choice, Request};
@@ -54,6 +54,7 @@ pub(super) struct JobMetrics {
     pub(super) passes: Counter,
     pub(super) commits: Counter,
     pub(super) commit_attempts: Counter,
+    pub(super) deletes_carried: Counter,
     pub(super) groups_planned_again: Counter,
 }
 
@@ -70,20 +71,8 @@ impl Recipe {
         let is_clustering = layout != Layout::Packed
             && request.strategy != Some(Strategy::BinPack)
             && matches!(request.choice, Choice::ByGain);
-        let mut fields = table.fields().to_vec();
-        if table.version() >= FormatVersion::V3 {
-            if let Some(taken) =
-                lineage_fields().iter().find(|lineage| fields.iter().any(|field| field.name == lineage.name))
-            {
-                bail!(
-                    Unsupported,
-                    "table {} has a column {}, a name that v3 keeps for row lineage; rename it",
-                    table.name(),
-                    taken.name
-                );
-            }
-            fields.extend(lineage_fields());
-        }
+        let has_lineage = table.version() >= FormatVersion::V3;
+        let fields = if has_lineage { with_lineage(table.fields(), table.name())? } else { table.fields().to_vec() };
         let format = Arc::new(FileFormat::new(&table, &fields, settings.output_spec_id, &layout)?);
         Partitioner::new(table.spec(settings.output_spec_id)?, &fields)?;
 

@@ -68,7 +68,7 @@ pub(super) fn second_round(model: &Arc<KeyModel>, buckets: &BucketsOfFiles, task
 }
 
 /// A file that no snapshot has, to be read as one of the table's. Its rows carry their own lineage.
-fn uncommitted(file: &DataFile) -> Arc<ScanTask> {
+pub(super) fn uncommitted(file: &DataFile) -> Arc<ScanTask> {
     let entry = Entry {
         status: Status::Added,
         snapshot_id: 0,

@@ -26,7 +26,7 @@ use super::recipe::{JobMetrics, Recipe};
 use super::round::Outputs;
 use super::task_spec::{TaskOutput, TaskSpec};
 use super::work::Work;
-use super::{logical, private_state};
+use super::{fingerprints, logical, private_state};
 use crate::session::cluster::{SPEC, Step, Task, answer, files_payload, shuffle_schema};
 use crate::session::error::{Failure, Result};
 use crate::session::resources;
@@ -46,6 +46,9 @@ pub(crate) async fn run_task(
     storage: Storage,
     shuffled: Option<SendableRecordBatchStream>,
 ) -> Result<Output> {
+    if task.step == Step::Fingerprint {
+        return Ok(stream::iter([Ok(answer(&fingerprints::answer(&task, &storage).await?)?)]).boxed());
+    }
     let mut spec: TaskSpec = task.read(SPEC).await?;
     let Statement::Optimize(statement) = icefold_sql::parse(&spec.statement, Dialect::DataFusion)? else {
         bail!(Internal, "a task was given another statement than OPTIMIZE");

@@ -59,6 +59,8 @@ pub enum Step {
     Scatter,
     /// Writes the buckets that it is given.
     Write,
+    /// Gives the fingerprints of the rows of some row groups.
+    Fingerprint,
 }
 
 /// The tasks of a job.

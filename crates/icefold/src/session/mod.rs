@@ -1,5 +1,6 @@
 //! What Icefold keeps in a session, and what it takes from it.
 
+pub(crate) mod audit;
 pub(crate) mod beside;
 pub(crate) mod cluster;
 pub(crate) mod counters;
@@ -25,6 +26,7 @@ pub(crate) use resources::resources;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::audit::Audit;
 use self::cluster::Cluster;
 use self::error::Result;
 use self::listener::{Listener, Report};
@@ -47,6 +49,7 @@ pub(crate) struct Extension {
     pub(crate) table_functions: Mutex<Vec<String>>,
     /// Whether INSERT OVERWRITE replaces only the partitions that it writes to.
     pub(crate) overwrites_dynamically: AtomicBool,
+    pub(crate) audit: Mutex<Audit>,
     pub(crate) dialect: Mutex<DialectChoice>,
     /// What the text of each view showed, by its name in lower case.
     pub(crate) views: Mutex<HashMap<String, Spelling>>,
@@ -95,6 +98,10 @@ impl Extension {
         self.cluster.lock().clone()
     }
 
+    pub(crate) fn audit(&self) -> Audit {
+        self.audit.lock().clone()
+    }
+
     pub(crate) fn zone(&self) -> Arc<str> {
         self.zone.lock().clone().unwrap_or_else(|| UTC.into())
     }
@@ -109,6 +116,7 @@ impl Extension {
     }
 
     pub(crate) fn committed(&self, table: &Table, committed: &Committed) {
+        committed.note.iter().for_each(|note| self.notice(note));
         self.report(table, || Report::commit(table, committed));
     }
 

@@ -146,7 +146,9 @@ async fn a_group_that_keeps_conflicting_is_given_up() {
         ] {
             let lake = Lake::filled(version, 2, 2).await;
             let delete = |id: i64| {
-                lake.meanwhile(move |other| async move { other.delete_positions(&[2 * id], id % 2 == 0).await })
+                lake.meanwhile(move |other| async move {
+                    other.sql(&format!("DELETE FROM t WHERE id = {}", 2 * id)).await;
+                })
             };
             lake.fates((0..deletes).map(delete));
             match lake.pack(options).await {

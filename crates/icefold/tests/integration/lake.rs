@@ -12,7 +12,7 @@ use iceberg::TableUpdate;
 use iceberg::spec::{FormatVersion, SnapshotReference, SnapshotRetention, Transform};
 use icefold::{Catalog, ErrorKind, IcefoldContext, RewriteResult, TableName};
 use icefold_base::resources::Resources;
-use icefold_commit::{Change, Kind, Outcome, ReadSet, RowDelete, cleanup};
+use icefold_commit::{Change, Kind, Outcome, ReadSet, RowChange, cleanup};
 use icefold_data::deletes;
 use icefold_data::read::{DeletedRows, Reader};
 use icefold_storage::Storage;
@@ -274,8 +274,8 @@ impl Lake {
     pub async fn delete_positions(&self, ids: &[i64], by_file: bool) {
         let (table, tasks) = (self.table().await, self.tasks().await);
         let Some(start) = table.head("main").unwrap().cloned() else { return };
-        let read_set = ReadSet { start, version: table.version(), targets: Vec::new(), no_new_rows: None };
-        let mut change = RowDelete { read_set, delete_files: Vec::new(), superseded: Vec::new(), rewrites: Vec::new() };
+        let read_set = ReadSet::new(Some(&start), table.version());
+        let mut change = RowChange { read_set, added: Vec::new(), superseded: Vec::new(), rewrites: Vec::new() };
         let reader = Arc::new(Reader::new(&table, table.fields()[..1].to_vec(), Form::new(Strings::Offsets)).unwrap());
         let (deleted, mut files) =
             (deleted_rows(&table, &tasks).await, std::collections::BTreeMap::<_, Vec<(Arc<str>, i64)>>::new());
@@ -300,7 +300,7 @@ impl Lake {
                 let stored = self.put(file.partition.clone(), rows.len() as usize, blob).await;
                 let (content_offset, content_size, referenced_data_file) =
                     (Some(0), Some(stored.size as i64), Some(file.path.clone()));
-                change.delete_files.push(DataFile {
+                change.added.push(DataFile {
                     format: "PUFFIN".into(),
                     content_offset,
                     content_size,
@@ -320,9 +320,9 @@ impl Lake {
                 (2_147_483_546, paths),
                 (2_147_483_545, Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.1)))),
             ];
-            change.delete_files.push(DataFile { referenced_data_file, ..self.put_parquet(partition, columns).await });
+            change.added.push(DataFile { referenced_data_file, ..self.put_parquet(partition, columns).await });
         }
-        self.commit(Kind::Delete(change)).await;
+        self.commit(Kind::Rows(change)).await;
     }
 }
 

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a test's helpers may fail the test")]
 
 mod care;
+mod carrying;
 mod commits;
 mod deletes;
 mod embedding;
@@ -10,3 +11,4 @@ mod lake;
 mod memory;
 mod model;
 mod pruning;
+mod row_changes;

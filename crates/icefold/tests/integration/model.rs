@@ -1,16 +1,18 @@
-//! Random histories of appends, imports, deletes, evolution, upgrades, rewrites under faults, overwrites beside other
-//! writers, rollbacks and clean-up. After every step the table is checked against a map, and every kept snapshot
-//! against the map as it was then.
+//! Random histories of appends, imports, deletes, updates, evolution, upgrades, rewrites under faults, overwrites and
+//! merges beside other writers, rollbacks and clean-up. After every step the table is checked against a map, and every
+//! kept snapshot against the map as it was then.
 //!
 //! `ICEFOLD_HISTORIES=0..10000` chooses the seeds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use chrono::{DateTime, TimeDelta, Utc};
+use futures::future::BoxFuture;
 use iceberg::TableUpdate;
-use iceberg::spec::{FormatVersion, NestedField, PrimitiveType, Schema, Transform};
+use iceberg::spec::{FormatVersion, NestedField, Operation, PrimitiveType, Schema, Summary, Transform};
 use icefold::{ErrorKind, ExpireOptions, IcefoldContext, OrphanOptions};
 use parking_lot::Mutex;
 use rand::prelude::*;
@@ -27,9 +29,14 @@ struct Model {
     past: BTreeMap<i64, (i32, BTreeMap<i64, i64>)>,
     /// By `id`, the `_row_id` and `_last_updated_sequence_number` of each row that has been seen with them.
     lineage: BTreeMap<i64, [Option<i64>; 2]>,
+    /// The rows that have been updated since then.
+    updated: BTreeSet<i64>,
     /// The files that were imported, which are not the table's to delete.
     imported: Vec<String>,
 }
+
+/// How many rewrites have carried deletes onto their outputs.
+static CARRIED: AtomicUsize = AtomicUsize::new(0);
 
 const ROW: &str = "id * 1000 + k * 100 + coalesce(v, -1) + 1";
 
@@ -45,18 +52,29 @@ struct History {
 
 impl History {
     /// One step of another writer's.
-    async fn write(self, seed: u64) {
-        self.change(seed).await;
-        self.check_lineage().await;
+    fn write(self, seed: u64) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            self.change(seed).await;
+            self.check_lineage().await;
+        })
     }
 
     async fn change(&self, seed: u64) {
         let (mut rng, lake, table) = (StdRng::seed_from_u64(seed), &self.lake, self.lake.table().await);
         let victims: Vec<i64> = self.model.lock().rows.keys().copied().filter(|_| rng.random_bool(0.25)).collect();
-        match (rng.random_range(0..14), table.version()) {
-            (10, version) => {
-                let mode = if version > FormatVersion::V1 && rng.random() { "merge-on-read" } else { "copy-on-write" };
-                lake.sql(&format!("ALTER TABLE t SET TBLPROPERTIES ('write.delete.mode' = '{mode}')")).await;
+        match (rng.random_range(0..19), table.version()) {
+            (14, _) => drop(lake.sql("CALL system.convert_equality_deletes('t')").await),
+            (15, _) => {
+                self.choose_mode("update", &mut rng).await;
+                let listed: String = victims.iter().map(|id| format!("{id}, ")).collect();
+                lake.sql(&format!("UPDATE t SET v = (coalesce(v, 0) + 1) % 7 WHERE id IN ({listed} -1)")).await;
+                let mut model = self.model.lock();
+                model.rows.iter_mut().filter(|row| victims.contains(row.0)).for_each(|(_, v)| *v = (0.max(*v) + 1) % 7);
+                model.updated.extend(victims);
+            }
+            (16 | 17, _) => self.merge(&mut rng, 0).await,
+            (10, _) => {
+                self.choose_mode("delete", &mut rng).await;
                 let listed: String = victims.iter().map(|id| format!("{id}, ")).collect();
                 lake.sql(&format!("DELETE FROM t WHERE id IN ({listed} -1)")).await;
                 self.model.lock().rows.retain(|id, _| !victims.contains(id));
@@ -114,6 +132,48 @@ impl History {
         }
     }
 
+    async fn choose_mode(&self, verb: &str, rng: &mut StdRng) {
+        let has_deletes = self.lake.table().await.version() > FormatVersion::V1;
+        let mode = if has_deletes && rng.random() { "merge-on-read" } else { "copy-on-write" };
+        self.lake.sql(&format!("ALTER TABLE t SET TBLPROPERTIES ('write.{verb}.mode' = '{mode}')")).await;
+    }
+
+    /// One step of another writer's, before the next commit.
+    fn rival(&self, seed: u64) -> Fate {
+        Fate::After(self.clone().write(seed))
+    }
+
+    /// A MERGE of old ids and new, while `rivals` get in before its commits. It must count as having come after them.
+    async fn merge(&self, rng: &mut StdRng, rivals: usize) {
+        self.choose_mode("merge", rng).await;
+        let Range { start, end } = self.new_ids(rng);
+        let ids = Vec::from_iter((0..end).filter(|&id| id >= start || rng.random_bool(0.3)));
+        let source = BTreeMap::from_iter(ids.into_iter().map(|id| (id, rng.random_range(0..7))));
+        let cleared_below = if rng.random() { rng.random_range(0..=start / 2) } else { 0 };
+        let rows = Vec::from_iter(source.iter().map(|(id, v)| format!("({id}, {}, {v})", id % 3))).join(", ");
+        let mut sql = format!(
+            "MERGE INTO t USING (VALUES {rows}) AS s (id, k, v) ON t.id = s.id WHEN MATCHED AND s.v = 0 THEN DELETE \
+             WHEN MATCHED THEN UPDATE SET v = s.v WHEN NOT MATCHED AND s.v > 0 THEN INSERT *"
+        );
+        if cleared_below > 0 {
+            sql += &format!(" WHEN NOT MATCHED BY SOURCE AND id < {cleared_below} THEN DELETE");
+        }
+        self.lake.fates(Vec::from_iter((0..rivals).map(|_| self.rival(rng.random()))));
+        let result = self.lake.try_sql(&sql).await;
+        self.lake.fates([]);
+        if result.is_err() {
+            return assert_eq!((kind(result), rivals), (ErrorKind::Conflict, 4));
+        }
+        let mut model = self.model.lock();
+        model.rows.retain(|id, _| *id >= cleared_below || source.contains_key(id));
+        for (id, v) in source {
+            match if v == 0 { model.rows.remove(&id) } else { model.rows.insert(id, v) } {
+                Some(_) => _ = model.updated.insert(id),
+                None => _ = model.lineage.remove(&id),
+            }
+        }
+    }
+
     fn new_ids(&self, rng: &mut StdRng) -> Range<i64> {
         let mut model = self.model.lock();
         let first = model.next_id;
@@ -130,7 +190,7 @@ impl History {
     /// An overwrite with some of the table's own rows, while other writers get in before its commits.
     async fn overwrite(&self, rng: &mut StdRng) {
         let rivals = rng.random_range(0..5);
-        self.lake.fates(Vec::from_iter((0..rivals).map(|_| Fate::After(Box::pin(self.clone().write(rng.random()))))));
+        self.lake.fates(Vec::from_iter((0..rivals).map(|_| self.rival(rng.random()))));
         let least = rng.random_range(0..=self.model.lock().next_id / 2);
         let result = self.lake.try_sql(&format!("INSERT OVERWRITE t SELECT * FROM t WHERE id >= {least}")).await;
         self.lake.fates([]);
@@ -143,13 +203,17 @@ impl History {
         }
     }
 
-    /// A row keeps its lineage from when it first has any, and shares its id with no other.
+    /// A row keeps its lineage from when it first has any, and shares its id with no other. An update keeps only the id.
     async fn check_lineage(&self) {
         let now = self.lake.lineage().await;
         let (mut model, mut row_ids) = (self.model.lock(), BTreeSet::new());
+        let changed = std::mem::take(&mut model.updated);
         for [id, row_id, updated] in now {
-            let known = model.lineage.get(&id.unwrap());
-            assert!(known.is_none_or(|known| *known == [row_id, updated]), "{id:?}: {known:?} became {row_id:?}");
+            let (known, is_changed) = (model.lineage.get(&id.unwrap()), changed.contains(&id.unwrap()));
+            let holds = |known: &[_; 2]| {
+                known[0] == row_id && if is_changed { known[1] < updated } else { known[1] == updated }
+            };
+            assert!(known.is_none_or(holds), "{id:?}: {known:?} became {row_id:?}");
             if let Some(own) = row_id {
                 assert!(row_ids.insert(own), "two rows have the id {own}");
                 model.lineage.insert(id.unwrap(), [row_id, updated]);
@@ -164,7 +228,7 @@ impl History {
         let mut kept = Vec::from_iter(self.model.lock().past.keys().copied().filter(|&id| table.snapshot(id).is_ok()));
         // Ids are random, and a seed must always give the same history.
         kept.sort_by_cached_key(|id| self.model.lock().past[id].clone());
-        let (step, target) = (rng.random_range(0..8), kept.choose(rng).copied());
+        let (step, target) = (rng.random_range(0..9), kept.choose(rng).copied());
         match (step, target) {
             (0 | 1, Some(id)) => {
                 if care.rollback_to_snapshot(id).await.is_err() {
@@ -185,6 +249,10 @@ impl History {
                 options.file_list =
                     Some(lake.stored().await.into_iter().map(|file| (file, DateTime::UNIX_EPOCH)).collect());
                 care.remove_orphan_files(options).await.unwrap();
+            }
+            (8, _) => {
+                care.purge(None).await.unwrap();
+                assert_eq!(lake.live_deletes().await, 0);
             }
             (4, _) => _ = care.rewrite_manifests(None, &[]).await.unwrap(),
             (5, _) => _ = care.rewrite_position_delete_files(None, &[("rewrite-all", "true")]).await.unwrap(),
@@ -237,7 +305,7 @@ impl History {
                 (3, _) => Fate::LandsButLosesRace,
                 (4, _) => Fate::FailsUnexplained,
                 (5, _) => Fate::LosesRace,
-                (_, seed) => Fate::After(Box::pin(self.clone().write(seed))),
+                (_, seed) => self.rival(seed),
             });
             lake.fates(fates.collect::<Vec<_>>());
         }
@@ -253,6 +321,12 @@ impl History {
         lake.store.strikes.lock().clear();
         lake.fates([]);
         *lake.catalog.is_down.lock() = false;
+        let head = lake.table().await.metadata().current_snapshot().cloned();
+        let carries = |summary: &Summary| {
+            let adds = |what| summary.additional_properties.contains_key(what);
+            summary.operation == Operation::Replace && adds("added-data-files") && adds("added-delete-files")
+        };
+        CARRIED.fetch_add(head.is_some_and(|head| carries(head.summary())).into(), Ordering::Relaxed);
         let kind =
             result.as_ref().err().map(|error| icefold::find_error(error).unwrap_or_else(|| panic!("{error}")).kind());
         assert!(kind.is_none() || (is_faulty && kind != Some(ErrorKind::Internal)), "{result:?}");
@@ -271,11 +345,15 @@ async fn run_history(seed: u64) {
         .await;
     let mut may_have_strays = false;
     for step in 0..14 {
-        let (place, draw) = (format!("seed {seed}, step {step}"), if step > 1 { rng.random_range(0..11) } else { 9 });
+        let (place, draw) = (format!("seed {seed}, step {step}"), if step > 1 { rng.random_range(0..12) } else { 9 });
         match draw {
             0..3 => may_have_strays |= history.rewrite(&mut rng).await,
             3..6 => may_have_strays &= !history.care(&mut rng).await,
             10 => history.overwrite(&mut rng).await,
+            11 => {
+                let rivals = rng.random_range(0..5);
+                history.merge(&mut rng, rivals).await
+            }
             _ => history.clone().write(rng.random()).await,
         }
         let (strays, imported) = (history.lake.strays().await, history.model.lock().imported.clone());
@@ -291,4 +369,7 @@ async fn the_table_always_equals_the_model() {
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         tokio::spawn(run_history(seed)).await.unwrap_or_else(|_| panic!("seed {seed} failed"));
     }
+    let carried = CARRIED.load(Ordering::Relaxed);
+    println!("{carried} rewrites carried deletes");
+    assert!(carried > 0 || std::env::var("ICEFOLD_HISTORIES").is_ok());
 }

@@ -3,6 +3,8 @@
 mod monotone;
 mod written;
 
+use arrow::array::ArrayRef;
+use arrow::compute::{SortOptions, sort_limit};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, ScalarValue};
@@ -45,6 +47,27 @@ impl<'a> Translator<'a> {
     /// A predicate that holds for every row for which `expr` is true.
     pub(crate) fn translate(&mut self, expr: &Expr) -> Predicate {
         self.when(expr, true)
+    }
+
+    /// A predicate that holds for every row in which `operand` equals one of `values`. With `nulls_match`, a null does.
+    pub(crate) fn among(&self, operand: &Expr, values: &ArrayRef, nulls_match: bool) -> Predicate {
+        let exactly = || {
+            let is_plain = |own: &ColumnPath| is_same_kind(&primitive_to_arrow(&own.kind, UTC), values.data_type());
+            let column = self.column(operand).filter(|own| is_plain(own) && !values.data_type().is_floating())?;
+            let listed = (0..values.len()).filter_map(|row| Value::from_array(values, row).transpose());
+            Some(Predicate::is_in(column.id, listed.collect::<Result<Vec<_>, _>>().ok()?))
+        };
+        let end = |descending, op| {
+            let first = sort_limit(values, Some(SortOptions { descending, nulls_first: false }), Some(1)).ok()?;
+            self.compare(operand, op, &ScalarValue::try_from_array(&first, 0).ok()?)
+        };
+        let by_ends = || Some(Predicate::All(vec![end(false, Operator::GtEq)?, end(true, Operator::LtEq)?]));
+        let equal = exactly().or_else(by_ends).unwrap_or(Predicate::ALWAYS);
+        if !nulls_match || values.logical_null_count() == 0 {
+            return equal;
+        }
+        let is_null = self.column(operand).map_or(Predicate::ALWAYS, |column| Predicate::Test(column.id, Test::IsNull));
+        Predicate::Any(vec![equal, is_null])
     }
 
     /// A predicate that holds for every row for which `expr` is `truth`, and so not null.

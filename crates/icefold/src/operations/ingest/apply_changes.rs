@@ -25,6 +25,7 @@ use icefold_table::{Table, evolve};
 use tokio_util::sync::CancellationToken;
 
 use crate::expressions::keys::key_columns;
+use crate::session::audit::Destination;
 use crate::session::error::Result;
 use crate::session::{Extension, resources};
 use crate::tables::catalog::Resolver;
@@ -58,6 +59,7 @@ pub(crate) struct Applied {
 
 pub(crate) async fn apply_changes(state: SessionState, name: &Name, source: ChangeSource) -> Result<Applied> {
     let (catalog, table) = Resolver::new(&state).iceberg_table_and_catalog(name).await?;
+    Extension::in_config(state.config()).audit().check_may_publish(&table, "apply_changes")?;
     if table.version() == FormatVersion::V1 {
         bail!(Unsupported, "table {name} is of format version 1, which has no deletes; set 'format-version' to '2'");
     }
@@ -173,7 +175,8 @@ struct Applier {
 impl Applier {
     fn sink(&self) -> Result<InsertSink> {
         let schema = Form::new(Strings::Offsets).schema(&self.target.fields)?;
-        let main = exec::Target { branch: MAIN_BRANCH.into(), replaced: None, own_scans: Vec::new() };
+        let main =
+            exec::Target { destination: Destination::head_of(MAIN_BRANCH), replaced: None, own_scans: Vec::new() };
         InsertSink::new(&self.table, schema, false, main)
     }
 

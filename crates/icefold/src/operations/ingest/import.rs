@@ -69,6 +69,7 @@ pub(crate) async fn add_files(
     refuses_duplicates: bool,
 ) -> Result<(u64, u64)> {
     let (catalog, table) = Resolver::new(state).iceberg_table_and_catalog(name).await?;
+    Extension::in_config(state.config()).audit().check_may_publish(&table, "add_files")?;
     check_committable(&table)?;
     table.check_not_local_by_accident(path)?;
     let folder = Folder::survey(&catalog.storage, path, partition_filter, footers_at_once(state, path, parallelism));

@@ -1,7 +1,10 @@
 //! The care of one table beyond OPTIMIZE, for Rust callers and for the procedures.
 
+mod equality_deletes;
 mod manifests;
 mod position_deletes;
+mod purge;
+mod statistics;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,19 +13,23 @@ use chrono::{DateTime, TimeDelta, Utc};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::prelude::Expr;
+pub use equality_deletes::ConvertDeletesResult;
+use iceberg::spec::MAIN_BRANCH;
 use icefold_base::bail;
 use icefold_base::size::format_size;
 use icefold_commit::cleanup::{self, ExpireOptions, ExpireResult, OrphanOptions};
+use icefold_commit::publish::{self, Published};
 use icefold_commit::rollback::{self, Destination, Moved};
 use icefold_sql::ast::{Name, Options};
 use icefold_storage::{absolute_location, local_path};
 use icefold_table::Table;
 pub use manifests::RewriteManifestsResult;
 pub use position_deletes::RewriteDeletesResult;
+pub use purge::PurgeResult;
 use tokio_util::sync::CancellationToken;
 
-use crate::expressions::filter::Filter;
-use crate::session::Extension;
+use crate::expressions::filter::{Filter, choose_files};
+use crate::session::{Extension, resources};
 use crate::tables::catalog::{Resolved, Resolver};
 
 /// The procedures on one table. Each acts on the table as it is when called, and dropping one cancels it.
@@ -147,6 +154,70 @@ impl Maintenance {
         options: Options,
     ) -> Result<RewriteDeletesResult> {
         self.run(|this, cancel| async move { position_deletes::rewrite(&this, filter, &options, &cancel).await }).await
+    }
+
+    /// Turns the equality deletes of the files that `filter` may match into position deletes or deletion vectors.
+    pub async fn convert_equality_deletes(&self, filter: Option<Expr>) -> Result<ConvertDeletesResult> {
+        self.convert_deletes(filter.map(|filter| Filter::Built(filter.into())), None).await
+    }
+
+    pub(crate) async fn convert_deletes(
+        &self,
+        filter: Option<Filter>,
+        branch: Option<String>,
+    ) -> Result<ConvertDeletesResult> {
+        self.run(|this, cancel| async move {
+            let (predicate, branch) = (choose_files(&this.state, &this.table, filter.as_slice())?, branch.as_deref());
+            let session = (&*this.extension(), &resources(&this.state.task_ctx()));
+            equality_deletes::convert(&this.table, branch.unwrap_or(MAIN_BRANCH), &predicate, session, &cancel).await
+        })
+        .await
+    }
+
+    /// Rewrites those of the files that `filter` may match that hold deleted rows or dropped columns.
+    pub async fn purge(&self, filter: Option<Expr>) -> Result<PurgeResult> {
+        self.purge_where(filter.map(|filter| Filter::Built(filter.into()))).await
+    }
+
+    pub(crate) async fn purge_where(&self, filter: Option<Filter>) -> Result<PurgeResult> {
+        self.run(|this, cancel| async move {
+            purge::purge(&this.state, &this.table, &choose_files(&this.state, &this.table, filter.as_slice())?, &cancel)
+                .await
+        })
+        .await
+    }
+
+    /// Counts the distinct values of `columns`, by default all of a primitive type, in a snapshot, by default main's.
+    /// Returns the statistics file, unless the table has no snapshot.
+    pub async fn compute_table_stats(&self, snapshot_id: Option<i64>, columns: &[String]) -> Result<Option<String>> {
+        let columns = columns.to_vec();
+        self.run(|this, cancel| async move {
+            let names = columns.iter().map(|name| icefold_sql::parse_name(name)).collect::<Result<Vec<_>, _>>()?;
+            Ok(statistics::of_columns(&this.table, snapshot_id, &names, &resources(&this.state.task_ctx()), &cancel)
+                .await?)
+        })
+        .await
+    }
+
+    /// Adds up the partitions of a snapshot, by default main's. Returns the statistics file, unless there are no files.
+    pub async fn compute_partition_stats(&self, snapshot_id: Option<i64>) -> Result<Option<String>> {
+        self.run(|this, cancel| async move { Ok(statistics::of_partitions(&this.table, snapshot_id, &cancel).await?) })
+            .await
+    }
+
+    /// Brings the changes that were staged under `wap_id` to main.
+    pub async fn publish_changes(&self, wap_id: &str) -> Result<Published> {
+        let wap_id = wap_id.to_owned();
+        self.run(|this, cancel| async move {
+            let table = this.table.refresh().await?;
+            Ok(publish::cherry_pick(&table, publish::staged_as(&table, &wap_id)?, &cancel).await?)
+        })
+        .await
+    }
+
+    /// Brings the changes of one snapshot to main.
+    pub async fn cherrypick_snapshot(&self, snapshot_id: i64) -> Result<Published> {
+        self.run(|this, cancel| async move { Ok(publish::cherry_pick(&this.table, snapshot_id, &cancel).await?) }).await
     }
 
     /// Moves main back to one of its ancestors.

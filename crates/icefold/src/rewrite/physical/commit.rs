@@ -35,6 +35,7 @@ impl Operator for Commit {
             ("commit_time", metrics.commit_time.get()),
             ("commits", metrics.commits.get()),
             ("commit_attempts", metrics.commit_attempts.get()),
+            ("deletes_carried", metrics.deletes_carried.get()),
             ("groups_planned_again", metrics.groups_planned_again.get()),
         ])
     }

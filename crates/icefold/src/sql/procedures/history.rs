@@ -4,6 +4,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType::{self, Int64, Utf8};
 use datafusion::common::ScalarValue;
 use icefold_base::bail;
+use icefold_commit::publish::Published;
 use icefold_commit::rollback::Moved;
 
 use super::{Procedure, Work, row, work};
@@ -12,8 +13,11 @@ use crate::operations::maintenance::Maintenance;
 use crate::session::error::Result;
 
 const MOVED: &[(&str, DataType)] = &[("previous_snapshot_id", Int64), ("current_snapshot_id", Int64)];
+const PUBLISHED: &[(&str, DataType)] = &[("source_snapshot_id", Int64), ("current_snapshot_id", Int64)];
 
 pub(super) const PROCEDURES: &[Procedure] = &[
+    Procedure { name: "publish_changes", parameters: "table, wap_id", columns: PUBLISHED, bind: publish },
+    Procedure { name: "cherrypick_snapshot", parameters: "table, snapshot_id", columns: PUBLISHED, bind: cherry_pick },
     Procedure { name: "rollback_to_snapshot", parameters: "table, snapshot_id", columns: MOVED, bind: to_snapshot },
     Procedure { name: "rollback_to_timestamp", parameters: "table, timestamp", columns: MOVED, bind: to_timestamp },
     Procedure {
@@ -38,6 +42,22 @@ pub(super) const PROCEDURES: &[Procedure] = &[
 
 fn moved(moved: Moved) -> Result<Vec<ArrayRef>> {
     row([moved.previous_snapshot_id, Some(moved.current_snapshot_id)])
+}
+
+fn published(published: Published) -> Result<Vec<ArrayRef>> {
+    row([Some(published.source_snapshot_id), published.current_snapshot_id])
+}
+
+fn publish(arguments: &Arguments) -> Result<Work> {
+    work(arguments.required("wap_id", Arguments::text)?, |state, table, id| async move {
+        published(Maintenance::of(state, &table).await?.publish_changes(&id).await?)
+    })
+}
+
+fn cherry_pick(arguments: &Arguments) -> Result<Work> {
+    work(arguments.required("snapshot_id", Arguments::number)?, |state, table, id| async move {
+        published(Maintenance::of(state, &table).await?.cherrypick_snapshot(id).await?)
+    })
 }
 
 fn to_snapshot(arguments: &Arguments) -> Result<Work> {

@@ -1,4 +1,4 @@
-//! `CALL` and `VACUUM`, with the arguments and result columns of Spark's procedures.
+//! `CALL`, `VACUUM`, `REORG` and `ANALYZE`, with the arguments and result columns of Spark's procedures.
 //!
 //! Arguments are checked when the statement is planned, and the work is done when it is executed.
 
@@ -6,6 +6,7 @@ mod cleanup;
 mod history;
 mod ingest;
 mod rewrites;
+mod statistics;
 mod workload;
 
 use std::sync::Arc;
@@ -19,6 +20,8 @@ use datafusion::prelude::DataFrame;
 use futures::future::BoxFuture;
 use icefold_base::{bail, error, names};
 use icefold_sql::ast::{Call, Name};
+pub(crate) use rewrites::reorg;
+pub(crate) use statistics::analyze;
 
 use crate::expressions::arguments::Arguments;
 use crate::session::error::Result;
@@ -42,6 +45,7 @@ fn all() -> impl Iterator<Item = &'static Procedure> + Clone {
         .chain(cleanup::PROCEDURES)
         .chain(history::PROCEDURES)
         .chain(ingest::PROCEDURES)
+        .chain(statistics::PROCEDURES)
         .chain(workload::PROCEDURES)
 }
 

@@ -1,11 +1,15 @@
 //! The procedures that write files again.
 
-use arrow::datatypes::DataType::{Int32, Int64};
+use arrow::datatypes::DataType::{self, Int32, Int64, Utf8};
+use datafusion::common::ScalarValue;
+use datafusion::execution::SessionState;
+use datafusion::prelude::DataFrame;
 use icefold_base::bail;
 use icefold_sql::Dialect;
-use icefold_sql::ast::Strategy;
+use icefold_sql::ast::{Name, Strategy};
+use sqlparser::ast;
 
-use super::{Procedure, Work, row, work};
+use super::{Procedure, Work, frame, row, work};
 use crate::expressions::arguments::Arguments;
 use crate::expressions::filter::Filter;
 use crate::operations::maintenance::Maintenance;
@@ -42,6 +46,16 @@ pub(super) const PROCEDURES: &[Procedure] = &[
             ("added_bytes_count", Int64),
         ],
         bind: position_deletes,
+    },
+    Procedure {
+        name: "convert_equality_deletes",
+        parameters: "table, where, branch",
+        columns: &[
+            ("removed_equality_delete_files_count", Int32),
+            ("added_delete_files_count", Int32),
+            ("deleted_rows_count", Int64),
+        ],
+        bind: equality_deletes,
     },
 ];
 
@@ -96,4 +110,43 @@ fn position_deletes(arguments: &Arguments) -> Result<Work> {
             result.added_bytes_count,
         ])
     })
+}
+
+fn equality_deletes(arguments: &Arguments) -> Result<Work> {
+    work((filter(arguments)?, arguments.text("branch")?), |state, table, (filter, branch)| async move {
+        let result = Maintenance::of(state, &table).await?.convert_deletes(filter, branch).await?;
+        row([result.removed_equality_delete_files_count, result.added_delete_files_count, result.deleted_rows_count])
+    })
+}
+
+pub(crate) fn reorg(state: &SessionState, table: Name, filter: Option<Box<ast::Expr>>) -> Result<DataFrame> {
+    let columns = [
+        ("rewritten_data_files_count", Int64),
+        ("added_data_files_count", Int64),
+        ("removed_delete_files_count", Int64),
+        ("snapshot_id", Int64),
+        ("kept_by_snapshots", DataType::new_list(Int64, true)),
+        ("kept_by_refs", DataType::new_list(Utf8, true)),
+    ];
+    let work = work(filter.map(|condition| Filter::Sql(condition, None)), |state, table, filter| async move {
+        let extension = Extension::in_config(state.config());
+        let result = Maintenance::of(state, &table).await?.purge_where(filter).await?;
+        if let count @ 1.. = result.kept_by_snapshots.len() {
+            let refs = match &result.kept_by_refs[..] {
+                [] => String::new(),
+                names => format!(", which it cannot while these refs keep them: {}", names.join(", ")),
+            };
+            extension.notice(&format!("the old files stay until VACUUM has expired {count} snapshots{refs}"));
+        }
+        let counts =
+            [result.rewritten_data_files_count, result.added_data_files_count, result.removed_delete_files_count];
+        let list = |items: Vec<ScalarValue>, kind| ScalarValue::List(ScalarValue::new_list_nullable(&items, kind));
+        let kept = [
+            result.snapshot_id.into(),
+            list(result.kept_by_snapshots.into_iter().map(Into::into).collect(), &Int64),
+            list(result.kept_by_refs.into_iter().map(Into::into).collect(), &Utf8),
+        ];
+        Ok([row(counts)?, row(kept)?].concat())
+    });
+    frame(state, "reorg", table, &columns, work?)
 }

@@ -56,7 +56,7 @@ fn updates(table: &Table, change: &TableChange) -> Result<Vec<TableUpdate>> {
     })
 }
 
-fn properties(table: &Table, pairs: &Options) -> Result<Vec<TableUpdate>> {
+pub(super) fn properties(table: &Table, pairs: &Options) -> Result<Vec<TableUpdate>> {
     let (mut given, mut updates) = (HashMap::from_iter(pairs.iter().cloned()), Vec::new());
     settings::check(settings::Scope::Table, Work::Set, &given)?;
     given.keys().try_for_each(|key| settings::check_table_spelling(key))?;

@@ -9,23 +9,26 @@ use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::DataFrame;
-use iceberg::spec::{NestedFieldRef, PrimitiveType, Schema, Type, UnboundPartitionSpec};
+use iceberg::spec::{MAIN_BRANCH, NestedFieldRef, PrimitiveType, Schema, Type, UnboundPartitionSpec};
 use icefold_base::{ErrorKind, bail};
+use icefold_commit::{Change, Kind, Landing, Replacement};
 use icefold_sql::ast::CreateTable;
 use icefold_table::schema::iceberg_fields;
 use icefold_table::{Definition, Table, TableName};
 use sqlparser::ast::{self, SelectItem, SetExpr};
 
 use super::alter_table::cluster_by;
-use super::{Handled, Scope, planning};
+use super::planning::{self, Planned};
+use super::{Handled, Scope, replace_table};
 use crate::expressions::types;
 use crate::session::Extension;
+use crate::session::audit::Destination;
 use crate::session::error::Result;
 use crate::tables::catalog::{IcebergProvider, Version};
 use crate::tables::exec::check_writable;
 
-pub(super) async fn run(scope: &Scope<'_>, statement: CreateTable) -> Handled {
-    let (resolver, name) = (scope.resolver(), &statement.name);
+pub(super) async fn run(scope: &Scope<'_>, mut statement: CreateTable, sql: &str) -> Handled {
+    let (resolver, name) = (scope.resolver(), statement.name.clone());
     let Some((table_name, namespace)) = name.0.split_last() else { return Ok(None) };
     let asks_for_iceberg =
         statement.using.is_some() || statement.location.is_some() || !statement.properties.is_empty();
@@ -41,18 +44,17 @@ pub(super) async fn run(scope: &Scope<'_>, statement: CreateTable) -> Handled {
     let name = TableName::new(catalog.namespace_for_new_table(&namespace).await?, table_name);
     let is_local =
         catalog.local_tables(&name.namespace).iter().any(|local| local.name.eq_ignore_ascii_case(table_name));
-    match is_local || catalog.find_table(&name).await?.is_some() {
+    let existing = catalog.find_table(&name).await?;
+    match is_local || existing.is_some() {
         true if statement.if_not_exists => return scope.done(),
-        true if statement.or_replace => {
-            bail!(Unsupported, "table {name} exists, and replacing a table is not supported; drop it first")
-        }
-        true => bail!(AlreadyExists, "table {name} already exists"),
-        false => {}
+        true if is_local || !statement.or_replace => bail!(AlreadyExists, "table {name} already exists"),
+        false if statement.must_exist => return Err(catalog.missing(&name).await?.into()),
+        _ => {}
     }
 
     let mut fields = types::fields(&statement.columns, &mut 0)?;
     let mut rows = None;
-    if let Some(query) = statement.query {
+    if let Some(query) = statement.query.take() {
         let aliases = aliases(&query);
         let planned =
             planning::plan(scope, datafusion::sql::parser::Statement::Statement(ast::Statement::Query(query).into()))
@@ -69,9 +71,14 @@ pub(super) async fn run(scope: &Scope<'_>, statement: CreateTable) -> Handled {
             fields = iceberg_fields(&Vec::from_iter(planned.plan.schema().fields().iter().map(as_typed)), &mut 0)?;
             keep_uuids(&mut fields, &planned.plan)?;
         }
-        rows = Some(planned);
+        rows = Some(planned.with_text(sql));
     }
     types::check_distinct(&fields)?;
+    if let Some(table) = existing {
+        Extension::in_config(scope.state.config()).audit().check_may_publish(&table, "replacing a table")?;
+        let replacement = replace_table::plan(table, &statement, &fields, rows.as_ref().map(|rows| &rows.plan))?;
+        return replace(scope, replacement, rows).await.and_then(|()| scope.done());
+    }
     let partition_fields = statement
         .partitioned_by
         .iter()
@@ -101,7 +108,7 @@ pub(super) async fn run(scope: &Scope<'_>, statement: CreateTable) -> Handled {
     check_writable(&table)?;
 
     let created = match rows {
-        Some(rows) => insert(scope, table, rows.plan, rows.shuffles).await,
+        Some(rows) => insert(scope, table, rows, None).await,
         None => {
             Extension::in_config(scope.state.config())
                 .run_to_the_end(|_| async move { Ok(icefold_commit::update(&table, |_| Ok(Vec::new())).await?) })
@@ -112,6 +119,19 @@ pub(super) async fn run(scope: &Scope<'_>, statement: CreateTable) -> Handled {
         Err(failure) if !(statement.if_not_exists && failure.kind() == Some(ErrorKind::AlreadyExists)) => Err(failure),
         _ => scope.done(),
     }
+}
+
+async fn replace(scope: &Scope<'_>, replacement: Replacement, rows: Option<Planned>) -> Result<()> {
+    let table = replacement.base.preview(&replacement.updates)?;
+    check_writable(&table)?;
+    let (branch, landing) = (MAIN_BRANCH.to_owned(), Landing::Replacement(Arc::new(replacement)));
+    if let Some(rows) = rows {
+        rows.check_unambiguous(scope, "REPLACE TABLE")?;
+        return insert(scope, table, rows, Some(Destination { branch, landing })).await;
+    }
+    let change = Change { branch, kind: Kind::Append(Vec::new()), landing };
+    let commit = |cancel| async move { Ok(icefold_commit::commit(&table, &change, &cancel).await.map(drop)?) };
+    Extension::in_config(scope.state.config()).run_to_the_end(commit).await
 }
 
 fn aliases(query: &ast::Query) -> Vec<String> {
@@ -140,10 +160,11 @@ fn keep_uuids(fields: &mut [NestedFieldRef], query: &LogicalPlan) -> Result<()> 
     Ok(())
 }
 
-async fn insert(scope: &Scope<'_>, table: Table, rows: LogicalPlan, shuffles: bool) -> Result<()> {
+async fn insert(scope: &Scope<'_>, table: Table, rows: Planned, destination: Option<Destination>) -> Result<()> {
+    let Planned { plan: rows, shuffles, .. } = rows;
     let mut provider =
-        IcebergProvider::at(table.clone(), Version::main(), Extension::in_config(scope.state.config()).zone())?;
-    provider.shuffles = shuffles;
+        IcebergProvider::at(table.clone(), Version::Unnamed, Extension::in_config(scope.state.config()).zone())?;
+    (provider.shuffles, provider.destination) = (shuffles, destination);
     let (given, wanted) = (rows.schema().clone(), provider.schema());
     if given.fields().len() != wanted.fields().len() {
         bail!(Invalid, "the table has {} columns, and the query gives {}", wanted.fields().len(), given.fields().len());

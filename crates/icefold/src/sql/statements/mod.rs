@@ -1,8 +1,8 @@
 //! Sends each statement to its module, or on to DataFusion.
 
 mod alter_table;
+mod clauses;
 mod create_table;
-mod delete;
 mod describe;
 mod drop_table;
 mod insert;
@@ -11,6 +11,9 @@ mod overwrite;
 mod planning;
 mod prepared;
 mod query;
+mod rename_table;
+mod replace_table;
+mod rows;
 mod set;
 mod spelling;
 mod template;
@@ -68,7 +71,10 @@ pub(crate) async fn run(ctx: &SessionContext, sql: &str, options: SQLOptions) ->
         Statement::Vacuum { name, retain_ms, dry_run } => {
             Some(procedures::vacuum(&scope.state, name, retain_ms, dry_run)?)
         }
-        Statement::CreateTable(statement) => Box::pin(create_table::run(&scope, *statement)).await?,
+        Statement::Reorg { name, filter } => Some(procedures::reorg(&scope.state, name, filter)?),
+        Statement::Analyze { name, columns } => Some(procedures::analyze(&scope.state, name, columns)?),
+        Statement::RenameTable { name, to } => rename_table::run(&scope, &name, &to).await?,
+        Statement::CreateTable(statement) => Box::pin(create_table::run(&scope, *statement, sql)).await?,
         Statement::AlterTable { name, change } => alter_table::run(&scope, &name, change).await?,
         Statement::DropTable { name, if_exists, purge } => drop_table::run(&scope, &name, if_exists, purge).await?,
         Statement::CreateNamespace { name, if_not_exists, says_namespace } => {
@@ -94,6 +100,7 @@ pub(crate) async fn run(ctx: &SessionContext, sql: &str, options: SQLOptions) ->
             scope.done()?
         }
         Statement::SetSpark { key, value } => set::spark(ctx, &key, &value).await.and_then(|()| scope.done())?,
+        Statement::ResetSpark(key) => set::reset_spark(ctx, &key).await.and_then(|()| scope.done())?,
         Statement::Other => None,
     };
     match handled {
@@ -108,15 +115,20 @@ fn stand_in(statement: &Statement) -> Result<Option<LogicalPlan>> {
         Statement::Optimize(_)
         | Statement::Explain { analyze: true, .. }
         | Statement::Call(_)
+        | Statement::Reorg { .. }
+        | Statement::Analyze { .. }
         | Statement::Vacuum { .. } => Some(dml_stand_in()?),
         Statement::CreateTable(_)
         | Statement::AlterTable { .. }
+        | Statement::RenameTable { .. }
         | Statement::DropTable { .. }
         | Statement::CreateNamespace { .. }
         | Statement::DropNamespace { .. } => Some(ddl_stand_in()),
-        Statement::Use(_) | Statement::SetTimeZone(_) | Statement::SetDialect(_) | Statement::SetSpark { .. } => {
-            Some(set::plan("", ""))
-        }
+        Statement::Use(_)
+        | Statement::SetTimeZone(_)
+        | Statement::SetDialect(_)
+        | Statement::SetSpark { .. }
+        | Statement::ResetSpark(_) => Some(set::plan("", "")),
         Statement::Explain { .. } | Statement::ShowNamespaces { .. } | Statement::ShowTables { .. } => None,
         Statement::ShowProperties { .. } | Statement::Refresh(_) => None,
         Statement::ShowCreateTable(_) | Statement::Describe(_) | Statement::Other => None,

@@ -31,7 +31,7 @@ pub(super) fn with_restarts(scope: &Scope<'_>, statement: Statement, plan: &Logi
     let Some(target) = iceberg_table(target) else { return Ok(None) };
     let search = input.apply_with_subqueries(|node| {
         let read = if let LogicalPlan::TableScan(scan) = node { iceberg_table(&scan.source) } else { None };
-        let is_own = read.is_some_and(|read| target.is_same_branch(read.table(), read.branch().ok()));
+        let is_own = read.is_some_and(|read| target.is_same_table(read.table()));
         Ok(if is_own { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
     })?;
     if search != TreeNodeRecursion::Stop || !plan.get_parameter_names()?.is_empty() {

@@ -8,7 +8,7 @@ use datafusion::sql::parser::Statement;
 use icefold_base::{bail, error};
 use sqlparser::ast::{self, CastKind, Expr, Value, ValueWithSpan, visit_expressions_mut};
 
-use super::{Scope, planning};
+use super::{Scope, planning, rows};
 use crate::session::error::Result;
 use crate::session::{Extension, Prepared};
 
@@ -34,7 +34,10 @@ pub(super) async fn run(scope: &Scope<'_>, whole: Statement, options: SQLOptions
     let Statement::Statement(own) = whole.clone() else { return Ok(None) };
     match *own {
         ast::Statement::Prepare { name, data_types, statement } => {
-            options.verify_plan(&planning::plan(scope, whole).await?.plan)?;
+            // A change of rows is checked when it is executed, as DataFusion cannot plan it.
+            if !rows::concerns(scope, &statement).await? {
+                options.verify_plan(&planning::plan(scope, whole).await?.plan)?;
+            }
             let mut all = extension.prepared.lock();
             if all.contains_key(&key(&name)) {
                 bail!(AlreadyExists, "there is a prepared statement {name} already; DEALLOCATE it first");

@@ -7,14 +7,14 @@ use datafusion::sql::parser::Statement;
 use icefold_base::bail;
 use sqlparser::ast;
 
-use super::{Scope, delete, dml_stand_in, overwrite, planning, prepared, set};
+use super::{Scope, dml_stand_in, overwrite, planning, prepared, rows, set};
 use crate::expressions::names::name_of;
 use crate::session::Extension;
 use crate::session::error::Result;
 use crate::sql::sources;
 
 pub(super) async fn run(scope: &Scope<'_>, sql: &str, options: SQLOptions) -> Result<DataFrame> {
-    let mut statement = delete::for_truncate(scope, planning::parse(scope, sql)?).await?;
+    let mut statement = rows::for_truncate(scope, planning::parse(scope, sql)?).await?;
     if Extension::in_config(scope.state.config()).is_fenced {
         check_within_fence(&statement)?;
     }
@@ -25,16 +25,20 @@ pub(super) async fn run(scope: &Scope<'_>, sql: &str, options: SQLOptions) -> Re
             None => return Ok(DataFrame::new(scope.ctx.state(), LogicalPlanBuilder::empty(false).build()?)),
         }
     }
+    let mut innermost = &mut statement;
+    while let Statement::Explain(explain) = innermost {
+        innermost = &mut explain.statement;
+    }
+    if let Statement::Statement(own) = innermost {
+        rows::move_with_into_insert(own)?;
+    }
     let (inner, explain) = match &statement {
         Statement::Explain(explain) => (&*explain.statement, Some(explain)),
         other => (other, None),
     };
-    if matches!(inner, Statement::Statement(inner) if matches!(**inner, ast::Statement::Merge(_))) {
-        bail!(Unsupported, "MERGE is not supported; use INSERT OVERWRITE, or CALL system.apply_changes");
-    }
     if let Statement::Statement(inner) = inner
-        && let ast::Statement::Delete(delete) = &**inner
-        && let Some(frame) = delete::run(scope, delete, sql).await?
+        && rows::concerns(scope, inner).await?
+        && let Some(frame) = Box::pin(rows::run(scope, inner, sql)).await?
     {
         options.verify_plan(&dml_stand_in()?)?;
         return Ok(match explain {

@@ -13,6 +13,9 @@ use icefold_table::schema::UTC;
 use crate::session::Extension;
 use crate::session::error::Result;
 
+const TIME_ZONE: &str = "spark.sql.session.timeZone";
+const OVERWRITE_MODE: &str = "spark.sql.sources.partitionOverwriteMode";
+
 pub(super) fn plan(variable: &str, value: &str) -> LogicalPlan {
     LogicalPlan::Statement(Statement::SetVariable(SetVariable { variable: variable.into(), value: value.into() }))
 }
@@ -43,11 +46,24 @@ pub(crate) async fn spark(ctx: &SessionContext, key: &str, value: &str) -> Resul
     Ok(())
 }
 
+/// Gives a setting of Spark's its default.
+pub(super) async fn reset_spark(ctx: &SessionContext, key: &str) -> Result<()> {
+    let defaults = [(TIME_ZONE, "DEFAULT"), (OVERWRITE_MODE, "static")];
+    match defaults.into_iter().find(|own| own.0.eq_ignore_ascii_case(key)) {
+        Some((_, default)) => obey_spark(ctx, key, default).await,
+        None if Extension::of(ctx).audit.lock().set(key, "") => Ok(()),
+        None => Ok(settings::check_near_miss(&[settings::Scope::Spark], "setting", key)?),
+    }
+}
+
 async fn obey_spark(ctx: &SessionContext, key: &str, value: &str) -> Result<()> {
-    if key.eq_ignore_ascii_case("spark.sql.session.timeZone") {
+    if Extension::of(ctx).audit.lock().set(key, value) {
+        return Ok(());
+    }
+    if key.eq_ignore_ascii_case(TIME_ZONE) {
         return time_zone(ctx, value).await;
     }
-    if key.eq_ignore_ascii_case("spark.sql.sources.partitionOverwriteMode") {
+    if key.eq_ignore_ascii_case(OVERWRITE_MODE) {
         let is_dynamic = value.eq_ignore_ascii_case("dynamic");
         if !is_dynamic && !value.eq_ignore_ascii_case("static") {
             bail!(Invalid, "{key} is '{value}', and must be static or dynamic");

@@ -18,7 +18,7 @@ use icefold_table::catalog::Catalog;
 use icefold_table::{Table, TableName};
 use parking_lot::Mutex;
 pub(crate) use part::Part;
-pub(crate) use provider::IcebergProvider;
+pub(crate) use provider::{IcebergProvider, Narrowing};
 pub(crate) use resolve::{Resolved, Resolver};
 pub(crate) use version::Version;
 

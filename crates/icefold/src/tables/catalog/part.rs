@@ -40,16 +40,17 @@ impl Part {
 
     /// The name under which the table's namespace has this.
     pub(crate) fn name(&self, table: &Table) -> String {
-        let version = self.version.as_ref().map(|version| match version {
-            Version::Branch(name) => format!("branch_{name}"),
-            Version::Snapshot(id) => format!("snapshot_id_{id}"),
+        let version = self.version.as_ref().and_then(|version| match version {
+            Version::Unnamed => None,
+            Version::Branch(name) => Some(format!("branch_{name}")),
+            Version::Snapshot(id) => Some(format!("snapshot_id_{id}")),
         });
         let parts = [Some(table.name().name.clone()), version, self.metadata.clone().map(|metadata| metadata.1)];
         Vec::from_iter(parts.into_iter().flatten()).join("$")
     }
 
     pub(crate) fn provider(&self, table: Table, zone: Arc<str>) -> Result<Arc<dyn TableProvider>> {
-        let version = self.version.clone().unwrap_or_else(Version::main);
+        let version = self.version.clone().unwrap_or(Version::Unnamed);
         let Some((kind, name)) = &self.metadata else {
             return Ok(Arc::new(IcebergProvider::at(table, version, zone)?));
         };

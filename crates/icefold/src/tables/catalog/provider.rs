@@ -1,6 +1,6 @@
 //! An Iceberg table, as DataFusion sees it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -26,6 +26,7 @@ use icefold_table::{Table, TableVersion, Value};
 use super::Version;
 use crate::expressions::filter::{Translator, to_json};
 use crate::session::Extension;
+use crate::session::audit::Destination;
 use crate::session::error::{Result, external};
 use crate::session::listener::Report;
 use crate::tables::exec::{InsertSink, ScanExec, Target, statistics};
@@ -49,6 +50,17 @@ pub(crate) struct IcebergProvider {
     pub(crate) shuffles: bool,
     /// The values in an INSERT's PARTITION clause.
     pub(crate) partition: Vec<(SpecField, Option<Value>)>,
+    /// Where inserted rows go, if the statement has settled that.
+    pub(crate) destination: Option<Destination>,
+}
+
+/// What a scan leaves out beside what its filters do. It is no part of the scan's report.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Narrowing {
+    /// Each holds for every wanted row.
+    pub(crate) predicates: Vec<Predicate>,
+    /// If given, no other file has any.
+    pub(crate) files: Option<Arc<HashSet<Arc<str>>>>,
 }
 
 impl IcebergProvider {
@@ -64,8 +76,8 @@ impl IcebergProvider {
             let value = default_values(field, arrow.data_type(), |field| &field.write_default)?;
             defaults.insert(field.name.clone(), lit(ScalarValue::try_from_array(&value, 0)?));
         }
-        let (pinned, partition) = Default::default();
-        Ok(Self { table, version, fields, form, schema, defaults, pinned, shuffles: false, partition })
+        let (pinned, partition, destination) = Default::default();
+        Ok(Self { table, version, fields, form, schema, defaults, pinned, shuffles: false, partition, destination })
     }
 
     pub(crate) fn table(&self) -> &Table {
@@ -76,14 +88,38 @@ impl IcebergProvider {
         &self.fields
     }
 
-    /// The branch that a write goes to.
-    pub(crate) fn branch(&self) -> Result<&str> {
-        match &self.version {
-            Version::Branch(name) => Ok(name),
-            Version::Snapshot(_) => {
+    /// The same, with one more column, such as a row's lineage.
+    pub(crate) fn with_field(&self, field: NestedFieldRef) -> Result<Self> {
+        let fields = [&self.fields[..], &[field]].concat();
+        Ok(Self { schema: self.form.schema(&fields)?, fields, ..self.clone() })
+    }
+
+    /// The same, for another branch.
+    pub(crate) fn on_branch(&self, branch: &str) -> Self {
+        Self { version: Version::Branch(branch.into()), ..self.clone() }
+    }
+
+    /// Where a write goes.
+    pub(crate) fn destination(&self, state: &dyn Session) -> Result<Destination> {
+        let named = match (&self.destination, &self.version) {
+            (Some(settled), _) => return Ok(settled.clone()),
+            (_, Version::Unnamed) => None,
+            (_, Version::Branch(name)) => Some(name.as_str()),
+            (_, Version::Snapshot(_)) => {
                 bail!(Invalid, "a tag or snapshot of table {} cannot change; only a branch can", self.table.name())
             }
-        }
+        };
+        Ok(Extension::in_config(state.config()).audit().destination(&self.table, named)?)
+    }
+
+    /// What a scan reads of `table`.
+    fn version_in(&self, state: &dyn Session, table: &TableVersion) -> Result<Version> {
+        Ok(match &self.version {
+            Version::Unnamed => {
+                Version::Branch(Extension::in_config(state.config()).audit().branch_to_read(table)?.into())
+            }
+            named => named.clone(),
+        })
     }
 
     async fn version_for(&self, state: &dyn Session) -> Result<Table> {
@@ -112,20 +148,25 @@ impl IcebergProvider {
         reader: Reader,
         filters: &[Expr],
         described: &[i32],
+        narrowing: &Narrowing,
     ) -> Result<ScanExec> {
         let mut translator = Translator::new(state, &self.fields, &self.schema)?;
         let mut parts = Vec::from_iter(filters.iter().map(|filter| translator.translate(filter)));
-        parts.retain(|part| !part.tests().iter().any(|test| self.has_become_a_timestamp(table, test.0)));
-        let (predicate, snapshot) = (Predicate::All(parts), self.version.snapshot(table)?);
-        let plan = table.plan_scan(snapshot.map(Arc::as_ref), &predicate, described).await?;
+        let is_sound = |part: &Predicate| !part.tests().iter().any(|test| self.has_become_a_timestamp(table, test.0));
+        parts.retain(is_sound);
+        let asked = Predicate::All(parts.clone());
+        parts.extend(narrowing.predicates.iter().filter(|part| is_sound(part)).cloned());
+        let (predicate, snapshot) = (Predicate::All(parts), self.version_in(state, table)?.snapshot(table)?);
+        let mut plan = table.plan_scan(snapshot.map(Arc::as_ref), &predicate, described).await?;
+        narrowing.files.iter().for_each(|files| plan.tasks.retain(|task| files.contains(&task.file().path)));
         plan.tasks.iter().try_for_each(|task| task.check_readable())?;
         if Extension::in_config(state.config()).cluster().is_some() {
             plan.tasks.iter().try_for_each(|task| task.check_allowed(table.storage()))?;
         }
         if let Some(snapshot) = snapshot {
             let report = || {
-                Report::scan(table, snapshot.snapshot_id(), to_json(&predicate, table), reader.fields(), &plan)
-                    .of_query(table, &predicate)
+                Report::scan(table, snapshot.snapshot_id(), to_json(&asked, table), reader.fields(), &plan)
+                    .of_query(table, &asked)
             };
             Extension::in_config(state.config()).report(table, report);
         }
@@ -149,35 +190,36 @@ impl IcebergProvider {
         let table = self.version_for(state).await?.with_storage(Storage::counted_apart);
         let reader = self.reader(&table, places)?.for_query();
         let (fields, schema) = (reader.fields().to_vec(), reader.schema().clone());
-        let summary = self.version.snapshot(&table)?.map(|snapshot| &snapshot.summary().additional_properties);
+        let version = self.version_in(state, &table)?;
+        let summary = version.snapshot(&table)?.map(|snapshot| &snapshot.summary().additional_properties);
         let files = summary.and_then(|summary| summary.get("total-data-files")?.parse().ok());
         let described = Vec::from_iter(
             fields.iter().map(|field| field.id).filter(|_| files.unwrap_or(0) <= MAX_FILES_FOR_STATISTICS),
         );
-        let mut scan = self.plan_scan(state, &table, reader, filters, &described).await?;
-        scan.branch = self.branch().ok().map(String::from);
+        let mut scan = self.plan_scan(state, &table, reader, filters, &described, &Narrowing::default()).await?;
+        scan.branch = if let Version::Branch(name) = version { Some(name) } else { None };
         let statistics = statistics(&scan.chosen().0, &fields, &schema, filters.is_empty() && limit.is_none());
         Ok(scan.with_statistics(statistics).with_limit(limit))
     }
 
-    /// Whether `other` is the same branch of the same table.
-    pub(crate) fn is_same_branch(&self, other: &TableVersion, branch: Option<&str>) -> bool {
+    /// Whether `other` is a version of the same table.
+    pub(crate) fn is_same_table(&self, other: &TableVersion) -> bool {
         (self.table.name(), self.table.metadata().uuid()) == (other.name(), other.metadata().uuid())
-            && self.branch().is_ok_and(|own| Some(own) == branch)
     }
 
-    /// The scans in `plan` of this very branch.
-    fn own_scans(&self, plan: &Arc<dyn ExecutionPlan>) -> Result<Vec<OwnScan>> {
+    /// The scans in `plan` of the very branch that a write to `destination` builds on.
+    fn own_scans(&self, plan: &Arc<dyn ExecutionPlan>, destination: &Destination) -> Result<Vec<OwnScan>> {
         let mut scans = Vec::new();
-        if let Some(scan) = plan.downcast_ref::<ScanExec>()
-            && self.is_same_branch(&scan.table, scan.branch.as_deref())
+        if let Some(scan) = plan.downcast_ref::<ScanExec>().filter(|scan| self.is_same_table(&scan.table))
+            && let branch = destination.landing.base_branch(&scan.table, &destination.branch)
+            && scan.branch.as_deref() == Some(branch)
         {
             let (tasks, predicate) = scan.chosen();
-            let (head, schema_id) = (scan.table.head(self.branch()?)?.cloned(), self.table.schema().schema_id());
+            let (head, schema_id) = (scan.table.head(branch)?.cloned(), self.table.schema().schema_id());
             scans.push(OwnScan { head, schema_id, predicate, tasks });
         }
         for child in plan.children() {
-            scans.extend(self.own_scans(child)?);
+            scans.extend(self.own_scans(child, destination)?);
         }
         Ok(scans)
     }
@@ -192,8 +234,9 @@ impl IcebergProvider {
                 bail!(Unsupported, "REPLACE INTO is not supported; use INSERT INTO or INSERT OVERWRITE")
             }
         };
-        let own_scans = if replaced.is_some() { self.own_scans(&input)? } else { Vec::new() };
-        let target = Target { branch: self.branch()?.into(), replaced, own_scans };
+        let destination = self.destination(state)?;
+        let own_scans = if replaced.is_some() { self.own_scans(&input, &destination)? } else { Vec::new() };
+        let target = Target { destination, replaced, own_scans };
         let sink = InsertSink::new(&self.table, self.schema.clone(), self.shuffles, target)?;
         Ok(DataSinkExec::new(input, Arc::new(sink), None))
     }
@@ -250,7 +293,7 @@ impl TableProvider for IcebergProvider {
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
         Err(external(error!(
             Unsupported,
-            "UPDATE is not supported; use INSERT OVERWRITE, or CALL system.apply_changes"
+            "DataFusion's own UPDATE would change too many rows; run it with icefold_sql"
         )))
     }
 }

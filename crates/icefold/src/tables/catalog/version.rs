@@ -8,20 +8,18 @@ use crate::session::error::Result;
 /// Which state of a table is meant.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Version {
+    /// None is named. That is main, unless the session audits a branch.
+    Unnamed,
     /// Its head, whenever it is read.
     Branch(String),
     Snapshot(i64),
 }
 
 impl Version {
-    pub(crate) fn main() -> Self {
-        Self::Branch(MAIN_BRANCH.into())
-    }
-
     /// What a branch or tag means.
     pub(crate) fn of_ref(table: &Table, name: &str) -> Result<Self> {
         if name == MAIN_BRANCH {
-            return Ok(Self::main());
+            return Ok(Self::Branch(name.into()));
         }
         let reference = table.reference(name)?;
         Ok(if reference.is_branch() { Self::Branch(name.into()) } else { Self::Snapshot(reference.snapshot_id) })
@@ -29,6 +27,7 @@ impl Version {
 
     pub(crate) fn snapshot<'a>(&self, table: &'a Table) -> Result<Option<&'a SnapshotRef>> {
         Ok(match self {
+            Self::Unnamed => table.head(MAIN_BRANCH)?,
             Self::Branch(name) => table.head(name)?,
             Self::Snapshot(id) => Some(table.snapshot(*id)?),
         })

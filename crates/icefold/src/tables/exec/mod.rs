@@ -3,6 +3,7 @@
 mod computed;
 mod insert;
 mod lazy;
+mod new_rows;
 mod scan;
 mod statistics;
 
@@ -16,8 +17,9 @@ use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet};
 use datafusion::physical_plan::{Partitioning, PlanProperties};
 use icefold_data::metrics::WriteMetrics;
-pub(crate) use insert::{InsertSink, Target, check_writable, new_run_id};
+pub(crate) use insert::{InsertSink, Target, check_writable};
 pub(crate) use lazy::{deferred, lazy_table};
+pub(crate) use new_rows::{NewRows, RowFormat, new_run_id};
 pub(crate) use scan::ScanExec;
 pub(crate) use statistics::statistics;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use iceberg::spec::FormatVersion;
 use icefold_base::resources::Resources;
-use icefold_commit::{ReadSet, Rewrite, RowDelete};
+use icefold_commit::{ReadSet, Rewrite, RowChange};
 use icefold_data::deletes;
 use icefold_data::write::DeleteWriter;
 use icefold_storage::NewFiles;
@@ -17,21 +17,29 @@ use crate::rewrite::Found;
 use crate::session::error::Result;
 
 /// Writes the delete files. The result's `read_set` has the data files that they refer to.
-pub(super) async fn write(
+pub(crate) async fn write(
     table: &Table,
     read_set: ReadSet,
     found: &Found,
     writer: &DeleteWriter,
     files: &NewFiles,
     resources: &Resources,
-) -> Result<RowDelete> {
+) -> Result<RowChange> {
     let before = deletes::find(table, &found.tasks, &Predicate::ALWAYS, resources).await?;
     let is_emptied =
         |task: &Arc<ScanTask>| found.rows.get(&task.file().path).map(|rows| rows.len()) == Some(before.live_rows(task));
     let (inputs, targets): (Vec<_>, Vec<_>) = found.tasks.iter().cloned().partition(is_emptied);
     drop(before);
-    let removal = Rewrite { start: read_set.start.clone(), inputs, outputs: Vec::new(), keeps_sequence_number: true };
-    let rewrites = Vec::from_iter((!removal.inputs.is_empty()).then_some(removal));
+    // Keys that are deleted meanwhile matter only to rows that are written again.
+    let keeps_sequence_number = !read_set.copies_rows;
+    let start = read_set.start.clone().filter(|_| !inputs.is_empty());
+    let rewrites = Vec::from_iter(start.map(|start| Rewrite {
+        start,
+        inputs,
+        outputs: Vec::new(),
+        keeps_sequence_number,
+        moves: None,
+    }));
 
     // A file's own earlier deletes are folded into its new ones, so that they do not pile up.
     let is_own = |delete: &&Arc<Entry>| delete.file.only_target().is_some();
@@ -49,8 +57,8 @@ pub(super) async fn write(
     found.rows.iter().for_each(|(path, rows)| deleted.add(path, rows));
     let rows =
         Vec::from_iter(targets.iter().filter_map(|task| Some((task.entry.clone(), deleted.of(&task.file().path)?))));
-    let delete_files = writer.write(rows, files).await?;
+    let added = writer.write(rows, files).await?;
     let superseded = targets.iter().flat_map(|task| &task.deletes).filter(is_own).map(|old| old.file.id()).collect();
     files.sync().await?;
-    Ok(RowDelete { read_set: ReadSet { targets, ..read_set }, delete_files, superseded, rewrites })
+    Ok(RowChange { read_set: ReadSet { targets, ..read_set }, added, superseded, rewrites })
 }

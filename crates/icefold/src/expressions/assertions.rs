@@ -1,0 +1,58 @@
+//! `assert_true` and `raise_error`, with which an audit stops its script.
+
+use arrow::array::{Array, AsArray, new_null_array};
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, plan_err};
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use icefold_base::error;
+
+use crate::session::error::external;
+
+pub(crate) fn all() -> [ScalarUDF; 2] {
+    // Volatile, so that it runs for the rows that reach it, and not when a plan is made.
+    [true, false].map(|has_condition| {
+        Assertion { has_condition, signature: Signature::user_defined(Volatility::Volatile) }.into()
+    })
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Assertion {
+    has_condition: bool,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Assertion {
+    fn name(&self) -> &str {
+        if self.has_condition { "assert_true" } else { "raise_error" }
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn coerce_types(&self, arguments: &[DataType]) -> Result<Vec<DataType>> {
+        use DataType::{Boolean, Null, Utf8};
+        match (self.has_condition, arguments) {
+            (true, [Boolean | Null]) => Ok(vec![Boolean]),
+            (true, [Boolean | Null, _]) => Ok(vec![Boolean, Utf8]),
+            (false, [_]) => Ok(vec![Utf8]),
+            (true, _) => plan_err!("assert_true takes a condition, and perhaps a message"),
+            (false, _) => plan_err!("raise_error takes a message"),
+        }
+    }
+
+    fn return_type(&self, _arguments: &[DataType]) -> Result<DataType> {
+        Ok(DataType::Null)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let arguments = call.args.iter().map(|own| own.to_array(call.number_rows)).collect::<Result<Vec<_>>>()?;
+        let (condition, message) = arguments.split_at(self.has_condition.into());
+        let holds = |row| condition.iter().any(|own| own.is_valid(row) && own.as_boolean().value(row));
+        let Some(row) = (0..call.number_rows).find(|&row| !holds(row)) else {
+            return Ok(ColumnarValue::Array(new_null_array(&DataType::Null, call.number_rows)));
+        };
+        let message = message.first().filter(|own| own.is_valid(row)).map(|own| own.as_string::<i32>().value(row));
+        Err(external(error!(Invalid, "{}", message.unwrap_or("an assertion is not true"))))
+    }
+}
