@@ -90,7 +90,7 @@ def test_pyiceberg_follows_a_change_stream(version, icefold, warehouse, tmp_path
     assert warehouse.metadata_location(t.name) == location
 
 
-def test_a_condition_converts_its_partitions_only(icefold, spark, warehouse):
+def test_a_condition_converts_the_deletes_of_its_partitions(icefold, spark, warehouse):
     t = History(spark, warehouse, warehouse.new_name(), "v2")
     t.create("id int, part string")
     t.alter("ADD PARTITION FIELD part")
@@ -98,8 +98,8 @@ def test_a_condition_converts_its_partitions_only(icefold, spark, warehouse):
     t.delete_by_equality(["id"], [{"id": 0, "part": "p0"}, {"id": 1, "part": "p1"}], [0, 1])
     t.delete_by_equality(["id"], [{"id": 2}, {"id": 3}], [2, 3], spec=0)
 
-    # The global delete still has a row to delete in the other partition, and so stays.
-    for part, removed, left in [("p0", 1, 2), ("p1", 2, 0)]:
+    # The global delete is converted as a whole, for the other partition too.
+    for part, removed, left in [("p0", 2, 1), ("p1", 1, 0)]:
         assert convert(icefold, t.name, f""", where => 'part = "{part}"'""")[0] == removed
         assert len(equality_deletes(warehouse, t.name)) == left
         assert sorted(row["id"] for row in spark.rows(f"SELECT id FROM {t.name}")) == sorted(t.ids)

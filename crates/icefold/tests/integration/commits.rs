@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use iceberg::spec::Transform;
 use icefold::ErrorKind;
+use icefold_table::Value;
 use icefold_table::manifest::Status;
+use icefold_table::partition::Partition;
 use parking_lot::Mutex;
 
 use crate::faults::{Damage, Fate, Strike};
@@ -146,12 +148,11 @@ async fn a_group_that_keeps_conflicting_is_given_up() {
         ] {
             let lake = Lake::filled(version, 2, 2).await;
             let delete = |id: i64| {
-                lake.meanwhile(move |other| async move {
-                    other.sql(&format!("DELETE FROM t WHERE id = {}", 2 * id)).await;
-                })
+                let even = Partition { spec_id: 0, values: [Some(Value::Int(0))].into() };
+                lake.meanwhile(move |other| async move { other.delete_keys(&[Some(2 * id)], [even]).await })
             };
             lake.fates((0..deletes).map(delete));
-            match lake.pack(options).await {
+            match lake.pack(&format!("use-starting-sequence-number=false {options}")).await {
                 Ok(result) => assert_eq!(Some(result.added_data_files_count), added),
                 failed => assert_eq!((kind(failed), added), (ErrorKind::Conflict, None)),
             }

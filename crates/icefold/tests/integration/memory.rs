@@ -51,6 +51,8 @@ async fn spilled_rows_are_clustered_and_sorted_all_the_same() {
 #[tokio::test]
 async fn with_nowhere_to_spill_it_makes_more_passes() {
     let lake = lake(33, DiskManagerMode::Disabled).await;
+    // The checksum's own rows would queue up between threads on a busy machine, and have nowhere to spill either.
+    lake.sql("SET datafusion.optimizer.enable_round_robin_repartition = false").await;
     let before = lake.numbers(CHECKSUM).await;
     let plan = lake.sql("EXPLAIN ANALYZE OPTIMIZE t ZORDER BY a, id").await;
     let plan = arrow::util::pretty::pretty_format_batches(&plan).unwrap().to_string();

@@ -89,7 +89,7 @@ async fn an_update_keeps_a_column_that_came_meanwhile() {
 #[tokio::test]
 async fn a_table_that_is_replaced_by_its_own_rows_loses_none_that_came_meanwhile() {
     let lake = lake(2, "copy-on-write", "serializable").await;
-    let replace = "CREATE OR REPLACE TABLE t AS SELECT id FROM t";
+    let replace = "CREATE OR REPLACE TABLE t USING iceberg AS SELECT id FROM t";
     lake.fates([running(&lake, "INSERT INTO t VALUES (3, 3)")]);
     assert_eq!(kind(lake.try_sql(replace).await), ErrorKind::Conflict);
     lake.fates([running(&lake, "OPTIMIZE t FULL")]);
@@ -100,7 +100,7 @@ async fn a_table_that_is_replaced_by_its_own_rows_loses_none_that_came_meanwhile
 #[tokio::test]
 async fn rows_of_the_old_columns_do_not_land_in_a_table_that_was_replaced() {
     let lake = lake(2, "copy-on-write", "serializable").await;
-    lake.fates([running(&lake, "CREATE OR REPLACE TABLE t AS SELECT 'a' AS id")]);
+    lake.fates([running(&lake, "CREATE OR REPLACE TABLE t USING iceberg AS SELECT 'a' AS id")]);
     assert_eq!(kind(lake.try_sql("INSERT INTO t VALUES (3, 3)").await), ErrorKind::Conflict);
     assert_eq!(lake.numbers("SELECT count(*) FROM t").await, [1]);
 }

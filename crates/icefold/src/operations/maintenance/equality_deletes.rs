@@ -71,6 +71,20 @@ pub(super) async fn convert(
     }
 }
 
+/// The delete files at the head of `branch` that are wanted.
+pub(super) async fn live_deletes(
+    table: &Table,
+    branch: &str,
+    is_wanted: fn(&Entry) -> bool,
+) -> Result<HashSet<FileId>> {
+    let (Some(head), mut ids) = (table.head(branch)?, HashSet::new()) else { return Ok(HashSet::new()) };
+    for manifest in table.manifests(head).await?.iter().filter(|manifest| manifest.holds_deletes) {
+        let entries = table.live_entries(manifest, &Stats::none()).await?;
+        ids.extend(entries.iter().filter(|entry| is_wanted(entry)).map(|entry| entry.file.id()));
+    }
+    Ok(ids)
+}
+
 fn is_by_key(delete: &Entry) -> bool {
     delete.file.content == Content::EqualityDeletes
 }
@@ -88,11 +102,7 @@ async fn write(
 ) -> Result<Option<(Kind, ConvertDeletesResult)>> {
     check_committable(table)?;
     let Some(start) = table.head(branch)? else { return Ok(None) };
-    let mut chosen = HashSet::<FileId>::new();
-    for manifest in table.manifests(start).await?.iter().filter(|manifest| manifest.holds_deletes) {
-        let entries = table.live_entries(manifest, &Stats::none()).await?;
-        chosen.extend(entries.iter().filter(|entry| is_by_key(entry)).map(|entry| entry.file.id()));
-    }
+    let mut chosen = live_deletes(table, branch, is_by_key).await?;
     if chosen.is_empty() {
         return Ok(None);
     }

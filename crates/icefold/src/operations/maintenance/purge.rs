@@ -16,7 +16,7 @@ use icefold_table::scan::ScanTask;
 use icefold_table::{Table, name_mapping};
 use tokio_util::sync::CancellationToken;
 
-use super::equality_deletes;
+use super::equality_deletes::{self, live_deletes};
 use crate::expressions::filter::Filter;
 use crate::rewrite::{self, Choice, Request};
 use crate::session::error::Result;
@@ -47,13 +47,10 @@ pub(super) async fn purge(
     cancel: &CancellationToken,
 ) -> Result<PurgeResult> {
     let (extension, resources) = (Extension::in_config(state.config()), resources(&state.task_ctx()));
+    let deletes = live_deletes(&table.refresh().await?, MAIN_BRANCH, |_| true).await?;
     // An equality delete holds the keys of its rows, and may outlive their files.
     let converted = equality_deletes::convert(table, MAIN_BRANCH, predicate, (&extension, &resources), cancel).await?;
-    let mut result = PurgeResult {
-        removed_delete_files_count: converted.removed_equality_delete_files_count,
-        snapshot_id: converted.snapshot_id,
-        ..PurgeResult::default()
-    };
+    let mut result = PurgeResult { snapshot_id: converted.snapshot_id, ..PurgeResult::default() };
     let table = table.refresh().await?;
     let paths = unless_cancelled(cancel, files_to_purge(&table, predicate, &resources)).await?;
     if !paths.is_empty() {
@@ -62,7 +59,6 @@ pub(super) async fn purge(
         let done = unless_cancelled(cancel, rewrite::execute_on(state.clone(), table.clone(), request)).await?;
         (result.rewritten_data_files_count, result.added_data_files_count) =
             (done.rewritten_data_files_count, done.added_data_files_count);
-        result.removed_delete_files_count += done.removed_delete_files_count;
         result.snapshot_id = done.snapshot_id.or(result.snapshot_id);
     }
     for kind in [Kind::DropDeadDeletes, Kind::DropRemovedEntries] {
@@ -70,11 +66,13 @@ pub(super) async fn purge(
             icefold_commit::commit(&table, &Change::new(MAIN_BRANCH, kind), cancel).await?
         {
             extension.committed(&table, &committed);
-            result.removed_delete_files_count += committed.dead_deletes.len() as u64;
             result.snapshot_id = Some(committed.snapshot.snapshot_id());
         }
     }
-    let kept = unless_cancelled(cancel, keepers(&*table.refresh().await?)).await?;
+    let table = table.refresh().await?;
+    result.removed_delete_files_count =
+        deletes.difference(&live_deletes(&table, MAIN_BRANCH, |_| true).await?).count() as u64;
+    let kept = unless_cancelled(cancel, keepers(&table)).await?;
     Ok(PurgeResult { kept_by_snapshots: kept.snapshots, kept_by_refs: kept.refs, ..result })
 }
 

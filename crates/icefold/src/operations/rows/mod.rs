@@ -166,7 +166,7 @@ async fn row_change(
         (delete_writer(statement, table)?, table.properties().changes_serializably(statement.verb)?);
     let target = Located::new(&statement.target, table, branch, keeps_lineage)?;
     let sink = Sink::new(row_format(statement, table)?, keeps_lineage, resources.clone(), own.clone());
-    let Changes { removed, added, count } = unless_cancelled(cancel, find(statement, state, &target, sink)).await?;
+    let Changes { removed, mut added, count } = unless_cancelled(cancel, find(statement, state, &target, sink)).await?;
 
     let read_set = ReadSet {
         copies_rows: statement.source.is_some() || statement.does(Action::Update),
@@ -182,7 +182,10 @@ async fn row_change(
                 unless_cancelled(cancel, by_position::write(table, change.read_set, &found, &writer, &own, &resources))
                     .await?
         }
-        None => change.rewrites = rewrite_without(state, table, branch, &found, files, cancel).await?,
+        None => {
+            change.rewrites = rewrite_without(state, table, branch, &found, &mut added, files, cancel).await?;
+            own.keep_only(&added.iter().map(|file| &*file.path).collect()).await;
+        }
     }
     change.added.extend(added);
     Ok((Kind::Rows(change), count))

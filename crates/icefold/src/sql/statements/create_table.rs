@@ -32,7 +32,10 @@ pub(super) async fn run(scope: &Scope<'_>, mut statement: CreateTable, sql: &str
     let Some((table_name, namespace)) = name.0.split_last() else { return Ok(None) };
     let asks_for_iceberg =
         statement.using.is_some() || statement.location.is_some() || !statement.properties.is_empty();
-    let asks_for_iceberg = asks_for_iceberg || !statement.partitioned_by.is_empty() || statement.cluster_by.is_some();
+    let asks_for_iceberg = asks_for_iceberg
+        || statement.must_exist
+        || !statement.partitioned_by.is_empty()
+        || statement.cluster_by.is_some();
     let (catalog, namespace) = match resolver.namespace(namespace, true) {
         Some(place) if asks_for_iceberg || !resolver.is_hosts_namespace(namespace) => place,
         None if asks_for_iceberg => bail!(NotFound, "no Iceberg catalog is attached for {name}"),
