@@ -12,7 +12,9 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-JARS = Path(__file__).resolve().parents[2] / "target" / "jars"
+from installing import TARGET, in_turn
+
+JARS = TARGET / "jars"
 ARTIFACTS = (
     "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.11.0",
     "org.apache.iceberg:iceberg-aws-bundle:1.11.0",
@@ -36,7 +38,7 @@ def fetch_jar(artifact: str) -> Path:
     if not jar.exists():
         JARS.mkdir(parents=True, exist_ok=True)
         # Renaming the finished copy keeps an interrupted download from passing for a jar.
-        with tempfile.TemporaryDirectory(dir=JARS) as staging:
+        with in_turn(), tempfile.TemporaryDirectory(dir=JARS) as staging:
             command = [require_tool("mvn"), "--batch-mode", "--quiet", "dependency:copy"]
             command += [f"-Dartifact={artifact}", f"-DoutputDirectory={staging}"]
             subprocess.run(command, cwd=staging, check=True, stdout=sys.stderr)

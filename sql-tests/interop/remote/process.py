@@ -15,8 +15,10 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
+from installing import TARGET, in_turn
+
 HOST = "127.0.0.1"
-SERVERS = Path(__file__).resolve().parents[3] / "target" / "servers"
+SERVERS = TARGET / "servers"
 START_SECONDS = 120
 
 #: Part of every password, key and token that the suite chooses, so that one search finds any leak.
@@ -27,7 +29,9 @@ def install(name: str, command: Callable[[Path], Sequence[str]]) -> Path:
     """Return the folder `name`, which `command(folder)` fills the first time."""
     folder = SERVERS / name
     done = folder / ".installed"
-    if not done.exists():
+    with in_turn():
+        if done.exists():
+            return folder
         shutil.rmtree(folder, ignore_errors=True)
         SERVERS.mkdir(parents=True, exist_ok=True)
         arguments = command(folder)
