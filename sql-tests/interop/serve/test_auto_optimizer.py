@@ -152,9 +152,8 @@ def test_few_keys_in_large_files_are_converted(version, icefold, warehouse, at_r
     own = rules(max_delete_files=3, small_file_size=2000) | {"format-version": version}
     icefold.sql(create("db.t", own))
     for start in range(0, 4000, 1000):
-        icefold.sql(
-            f"INSERT INTO db.t SELECT value, md5(CAST(value AS STRING)) FROM range({start}, {start + 1000})"
-        )
+        rows = f"SELECT value, md5(CAST(value AS STRING)) FROM range({start}, {start + 1000})"
+        icefold.sql(f"INSERT INTO db.t {rows}")
     data = icefold.sql("SELECT file_path FROM db.t.data_files")
     for ids in ([0, 1000], [2000, 3000], [1, 3001]):
         append(warehouse.path / "changes/1.json", [event("d", before={"id": id}) for id in ids])
