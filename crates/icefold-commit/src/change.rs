@@ -204,7 +204,14 @@ impl Change {
         let adds_rows = self.added().iter().chain(outputs).any(is_data);
         match &self.kind {
             Kind::Append(_) | Kind::Import { .. } => Operation::Append,
-            Kind::Rows(own) if own.rewrites.is_empty() && own.added.iter().all(is_data) => Operation::Append,
+            // An append can be published onto any later snapshot, where the rows that a MERGE missed may exist.
+            Kind::Rows(own)
+                if own.rewrites.is_empty()
+                    && own.added.iter().all(is_data)
+                    && matches!(self.landing, Landing::Head) =>
+            {
+                Operation::Append
+            }
             Kind::Overwrite { .. } | Kind::Upsert { .. } | Kind::Rows(_) if adds_rows => Operation::Overwrite,
             Kind::Overwrite { .. } | Kind::Upsert { .. } | Kind::Rows(_) => Operation::Delete,
             // Java's rewrites look for new position deletes only in deletes and overwrites. One that missed these

@@ -74,10 +74,12 @@ impl Landing {
     }
 }
 
-/// Fails if main has the changes of `source`, or others of the same audit.
+/// Fails if main has the changes of `source`, or others of the same audit, or has lost the history that would tell.
 pub(crate) fn check_unpublished(table: &TableVersion, source: &Snapshot) -> Result<()> {
     let (id, name) = (source.snapshot_id(), table.name());
+    let mut oldest = None;
     for ancestor in table.ancestors(table.head(MAIN_BRANCH)?) {
+        oldest = Some(ancestor);
         let own = ancestor.snapshot_id();
         if let Some(audit) = says(source, WAP_ID)
             && [WAP_ID, PUBLISHED_WAP_ID].iter().any(|key| says(ancestor, key) == Some(audit))
@@ -87,6 +89,16 @@ pub(crate) fn check_unpublished(table: &TableVersion, source: &Snapshot) -> Resu
         if own == id || says(ancestor, SOURCE_SNAPSHOT_ID) == Some(&id.to_string()) {
             bail!(AlreadyExists, "table {name} already has the changes of snapshot {id}");
         }
+    }
+    if let Some(oldest) = oldest
+        && (oldest.sequence_number(), oldest.timestamp_ms()) > (source.sequence_number(), source.timestamp_ms())
+        && oldest.parent_snapshot_id() != source.parent_snapshot_id()
+    {
+        bail!(
+            Invalid,
+            "table {name} was replaced, or its history expired, since snapshot {id} was made, so it may have those \
+             changes already; write again"
+        );
     }
     Ok(())
 }

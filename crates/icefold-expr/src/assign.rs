@@ -72,8 +72,23 @@ fn stored(scope: Scope, value: Typed, is_written: bool, column: &Field) -> Resul
         return plan_err!("column {name} takes {to}, and is given {from}; write a CAST to say how that is to be read");
     }
     let ordered = in_order_of(&value.kind, to);
+    // Spark's cast pairs fields by place. DataFusion's would fill one whose name differs with nulls.
+    let scope =
+        if renames_fields(&value.kind, &ordered) { Scope { rules: &crate::spark::Spark, ..scope } } else { scope };
     let expr = scope.coerce(value, &ordered)?;
     Ok(if ordered == *to { expr } else { crate::scope::cast(expr, to) })
+}
+
+/// Whether a field of some struct within `from` has another name than the one at its place in `to`.
+fn renames_fields(from: &DataType, to: &DataType) -> bool {
+    let own = matches!((from, to), (DataType::Struct(a), DataType::Struct(b)) if a.iter().zip(b).any(|(a, b)| a.name() != b.name()));
+    own || inner_types(from, to).is_some_and(|pairs| pairs.into_iter().any(|(from, to)| renames_fields(from, to)))
+}
+
+/// The field of `fields` that has `name`, as it is spelled or else in another case.
+fn field_called<'a>(fields: &'a Fields, name: &str) -> Option<&'a FieldRef> {
+    let exact = fields.find(name).map(|found| found.1);
+    exact.or_else(|| fields.iter().find(|own| own.name().to_lowercase() == name.to_lowercase()))
 }
 
 /// `to`, with the fields of its structs in the order that `from` has them in, if their names are the same.
@@ -85,7 +100,9 @@ fn in_order_of(from: &DataType, to: &DataType) -> DataType {
         (DataType::List(from), DataType::List(to)) => DataType::List(inner(from, to)),
         (DataType::Map(from, _), DataType::Map(to, is_sorted)) => DataType::Map(inner(from, to), *is_sorted),
         (DataType::Struct(from), DataType::Struct(wanted)) if from.len() == wanted.len() => {
-            let by_name: Option<Fields> = from.iter().map(|own| Some(inner(own, wanted.find(own.name())?.1))).collect();
+            let by_name: Option<Fields> =
+                from.iter().map(|own| Some(inner(own, field_called(wanted, own.name())?))).collect();
+            let by_name = by_name.filter(|found| wanted.iter().all(|own| found.find(own.name()).is_some()));
             DataType::Struct(by_name.unwrap_or_else(|| from.iter().zip(wanted).map(|(a, b)| inner(a, b)).collect()))
         }
         _ => to.clone(),

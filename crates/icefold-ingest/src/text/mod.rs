@@ -41,12 +41,21 @@ async fn inputs_at(storage: &Storage, path: &str) -> Result<Vec<Input>> {
     Ok(inputs)
 }
 
-/// For each of a file's columns, its field among the user's `types`, or else among those `wanted` by an INSERT.
+/// The columns of the table that a file's rows are for, whose types the file's own columns take.
+#[derive(Debug, Clone, Default)]
+pub struct Wanted {
+    /// In the table's order.
+    pub fields: Vec<NestedFieldRef>,
+    /// Whether a column with an unknown name may go by its place, as in an INSERT.
+    pub by_place: bool,
+}
+
+/// For each of a file's columns, its field among the user's `types`, or else among those `wanted`.
 fn declared_types<'a>(
     input: &Input,
     columns: &[&str],
     types: &'a [NestedFieldRef],
-    wanted: &'a [NestedFieldRef],
+    Wanted { fields: wanted, by_place }: &'a Wanted,
 ) -> Result<Vec<Option<&'a NestedFieldRef>>> {
     if let Some(other) = types.iter().find(|field| !columns.iter().any(|name| same_name(name, &field.name))) {
         bail!(Invalid, "{} has no column {}{}", input.location, other.name, names::suggestion(&other.name, columns));
@@ -56,7 +65,7 @@ fn declared_types<'a>(
     let is_in_order = columns.iter().enumerate().all(|(place, name)| place_of(name).is_none_or(|own| own == place));
     let field = |(place, name): (usize, &&str)| {
         let own = types.iter().find(|field| same_name(&field.name, name));
-        own.or_else(|| wanted.get(if is_in_order { place } else { place_of(name)? }))
+        own.or_else(|| wanted.get(if *by_place && is_in_order { place } else { place_of(name)? }))
     };
     Ok(columns.iter().enumerate().map(field).collect())
 }

@@ -48,7 +48,7 @@ pub struct Options {
     /// The types of some columns, by name. Without a header, the columns in order.
     pub types: Vec<NestedFieldRef>,
     /// Types for the columns that the files turn out to have, and that `types` leaves out.
-    pub wanted: Vec<NestedFieldRef>,
+    pub wanted: super::Wanted,
 }
 
 impl Options {

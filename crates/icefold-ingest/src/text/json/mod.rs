@@ -32,12 +32,7 @@ pub struct JsonFiles {
 
 impl JsonFiles {
     /// Reads the files at `path` once, to learn their columns. Each of `types` must be one, and those `wanted` may be.
-    pub async fn open(
-        storage: &Storage,
-        path: &str,
-        types: &[NestedFieldRef],
-        wanted: &[NestedFieldRef],
-    ) -> Result<Self> {
+    pub async fn open(storage: &Storage, path: &str, types: &[NestedFieldRef], wanted: &super::Wanted) -> Result<Self> {
         let mut this = Self { storage: storage.clone(), inputs: inputs_at(storage, path).await?, fields: Vec::new() };
         let (mut merged, mut chunks) = (Shape::Struct(Vec::new()), this.chunks());
         while let Some(lines) = chunks.try_next().await? {
@@ -45,7 +40,7 @@ impl JsonFiles {
                 let wrong = |cause: String| at_line(&lines.input, line, cause);
                 let mut object = Object::of_line(text).map_err(wrong)?;
                 for (key, value) in &mut object.0 {
-                    if types.iter().chain(wanted).any(|field| same_name(&field.name, key)) {
+                    if types.iter().chain(&wanted.fields).any(|field| same_name(&field.name, key)) {
                         *value = RawValue::NULL;
                     }
                 }

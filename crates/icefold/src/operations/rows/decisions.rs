@@ -69,7 +69,8 @@ impl Decisions {
         }
         let (mut exprs, mut rules) = (vec![file, position, taker.clone()], Vec::new());
         let mut place_of = |expr: Expr| {
-            let known = exprs.iter().position(|own| *own == expr).filter(|_| !expr.is_volatile());
+            // Only columns are shared, since constants of different types can compare equal.
+            let known = exprs.iter().position(|own| *own == expr).filter(|_| matches!(expr, Expr::Column(_)));
             known.unwrap_or_else(|| {
                 exprs.push(expr);
                 exprs.len() - 1

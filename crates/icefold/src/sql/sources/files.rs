@@ -10,10 +10,10 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{CreateExternalTable, Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt};
-use iceberg::spec::NestedFieldRef;
 use icefold_base::{bail, error};
 use icefold_data::read::Reader;
 use icefold_ingest::import::{Folder, FolderScan};
+use icefold_ingest::text::Wanted;
 use icefold_ingest::text::csv::{self, CsvFiles};
 use icefold_ingest::text::json::JsonFiles;
 use icefold_storage::Storage;
@@ -89,7 +89,7 @@ fn delimiter(text: &str) -> icefold_base::Result<u8> {
     }
 }
 
-fn csv_options(arguments: &Arguments<'_>, wanted: &[NestedFieldRef]) -> Result<csv::Options> {
+fn csv_options(arguments: &Arguments<'_>, wanted: &Wanted) -> Result<csv::Options> {
     let mut options = csv::Options {
         delimiter: arguments.text("delimiter")?.as_deref().map(delimiter).transpose()?,
         escape: match arguments.text("escape")?.as_deref().map(str::as_bytes) {
@@ -110,7 +110,7 @@ fn csv_options(arguments: &Arguments<'_>, wanted: &[NestedFieldRef]) -> Result<c
         null: arguments.text("null_value")?,
         all_text: arguments.flag("all_text")?.unwrap_or(false),
         types: arguments.columns("types")?,
-        wanted: wanted.to_vec(),
+        wanted: wanted.clone(),
     };
     arguments.text("encoding")?.into_iter().try_for_each(|name| options.set_encoding(&name))?;
     arguments.text("date_format")?.into_iter().try_for_each(|format| options.set_date_format(&format))?;
@@ -121,7 +121,7 @@ pub(super) async fn open(
     state: &SessionState,
     format: Format,
     arguments: &Arguments<'_>,
-    wanted: &[NestedFieldRef],
+    wanted: &Wanted,
 ) -> Result<Arc<dyn TableProvider>> {
     let path = arguments.required("path", Arguments::text)?;
     match format {

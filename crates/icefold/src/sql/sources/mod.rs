@@ -17,6 +17,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 pub(crate) use files::external_table;
 use iceberg::spec::NestedFieldRef;
 use icefold_base::bail;
+use icefold_ingest::text::Wanted;
 use icefold_sql::ast::Argument;
 use sqlparser::ast::*;
 
@@ -97,7 +98,7 @@ impl Call {
         self.format.map_or(CHANGES, Format::function)
     }
 
-    async fn open(self, state: &SessionState, wanted: &[NestedFieldRef]) -> Result<Arc<dyn TableProvider>> {
+    async fn open(self, state: &SessionState, wanted: &Wanted) -> Result<Arc<dyn TableProvider>> {
         let parameters = self.format.map_or("table, from_snapshot_id, to_snapshot_id", Format::parameters);
         let (has_start, label) = (self.arguments.len() > 1, self.label());
         let arguments = Arguments::new(state, label, parameters, self.arguments)?;
@@ -141,7 +142,8 @@ pub(crate) async fn open_in(
     {
         wanted = table.fields().to_vec();
     }
-    let (state, tables) = open_all(state, statement, &wanted, may_read_files).await?.unzip();
+    let columns = Wanted { fields: wanted.clone(), by_place: true };
+    let (state, tables) = open_all(state, statement, &columns, may_read_files).await?.unzip();
     if let (Statement::Insert(insert), Some([only, ..])) = (statement, tables.as_deref())
         && !wanted.is_empty()
     {
@@ -168,19 +170,20 @@ pub(crate) async fn open_in(
     Ok(state)
 }
 
-/// As [`open_in`], for a query by itself.
+/// As [`open_in`], for a query by itself. Columns of text files that are named as in `wanted` take those types.
 pub(crate) async fn open_in_query(
     state: &SessionState,
     query: &mut Query,
+    wanted: &Wanted,
     may_read_files: bool,
 ) -> Result<Option<SessionState>> {
-    Ok(open_all(state, query, &[], may_read_files).await?.map(|opened| opened.0))
+    Ok(open_all(state, query, wanted, may_read_files).await?.map(|opened| opened.0))
 }
 
 async fn open_all(
     state: &SessionState,
     statement: &mut (impl VisitMut + Send),
-    wanted: &[NestedFieldRef],
+    wanted: &Wanted,
     may_read_files: bool,
 ) -> Result<Option<(SessionState, Vec<Arc<dyn TableProvider>>)>> {
     let mut replacer = Replacer { state, calls: Vec::new() };

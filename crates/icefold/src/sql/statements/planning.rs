@@ -77,7 +77,7 @@ pub(super) async fn plan(scope: &Scope<'_>, mut statement: Statement) -> Result<
     let with_sources = match inner {
         Statement::Statement(statement) => sources::open_in(&scope.state, statement, scope.may_read_files).await?,
         Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
-            sources::open_in_query(&scope.state, query, scope.may_read_files).await?
+            sources::open_in_query(&scope.state, query, &Default::default(), scope.may_read_files).await?
         }
         _ => None,
     };
