@@ -22,7 +22,10 @@ impl IcefoldParser {
     }
 
     pub(super) fn create_table(&mut self, or_replace: bool, must_exist: bool) -> Result<Box<CreateTable>> {
-        let (if_not_exists, name) = (!or_replace && self.take("IF NOT EXISTS"), self.name("a table")?);
+        let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name("a table")?);
+        if or_replace && if_not_exists {
+            return Err(ParserError::ParserError("write REPLACE or IF NOT EXISTS, not both".into()));
+        }
         let (columns, using, partitioned_by, cluster_by, location, properties, query) = Default::default();
         let mut table = CreateTable {
             name,
