@@ -1,9 +1,10 @@
 //! How a snapshot enters the table: at a branch's head, held back for an audit, or with a new definition.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use iceberg::TableUpdate;
-use iceberg::spec::{MAIN_BRANCH, Operation, Snapshot, SnapshotRef};
+use iceberg::spec::{MAIN_BRANCH, Operation, Snapshot, SnapshotLog, SnapshotRef};
 use icefold_base::{Result, bail};
 use icefold_table::{Table, TableVersion};
 
@@ -77,10 +78,11 @@ impl Landing {
 /// Fails if main has the changes of `source`, or others of the same audit, or has lost the history that would tell.
 pub(crate) fn check_unpublished(table: &TableVersion, source: &Snapshot) -> Result<()> {
     let (id, name) = (source.snapshot_id(), table.name());
-    let mut oldest = None;
+    let (mut oldest, mut line) = (None, HashSet::new());
     for ancestor in table.ancestors(table.head(MAIN_BRANCH)?) {
         oldest = Some(ancestor);
         let own = ancestor.snapshot_id();
+        line.insert(own);
         if let Some(audit) = says(source, WAP_ID)
             && [WAP_ID, PUBLISHED_WAP_ID].iter().any(|key| says(ancestor, key) == Some(audit))
         {
@@ -90,9 +92,14 @@ pub(crate) fn check_unpublished(table: &TableVersion, source: &Snapshot) -> Resu
             bail!(AlreadyExists, "table {name} already has the changes of snapshot {id}");
         }
     }
+    // A replace starts without a parent too, so there only the log tells whether main had another line meanwhile.
+    let is_of_other_line =
+        |entry: &SnapshotLog| entry.timestamp_ms >= source.timestamp_ms() && !line.contains(&entry.snapshot_id);
+    let had_other_line =
+        source.parent_snapshot_id().is_none() && table.metadata().history().iter().any(is_of_other_line);
     if let Some(oldest) = oldest
         && (oldest.sequence_number(), oldest.timestamp_ms()) > (source.sequence_number(), source.timestamp_ms())
-        && oldest.parent_snapshot_id() != source.parent_snapshot_id()
+        && (had_other_line || oldest.parent_snapshot_id() != source.parent_snapshot_id())
     {
         bail!(
             Invalid,

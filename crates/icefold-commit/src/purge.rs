@@ -11,6 +11,8 @@ use icefold_table::TableVersion;
 use icefold_table::manifest::{ManifestFile, Stats, Status};
 use icefold_table::scan::MANIFESTS_AT_ONCE;
 
+use crate::cleanup::min_snapshots_to_keep;
+
 /// What must expire before a table's folder holds only what main has now.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Keepers {
@@ -52,7 +54,8 @@ pub async fn keepers(table: &TableVersion) -> Result<Keepers> {
         let depth = match reference.retention {
             SnapshotRetention::Branch { max_snapshot_age_ms: Some(_), .. } => usize::MAX,
             SnapshotRetention::Branch { min_snapshots_to_keep: Some(count), .. } => count.max(1) as usize,
-            _ => 1,
+            SnapshotRetention::Branch { .. } => min_snapshots_to_keep(table)?,
+            SnapshotRetention::Tag { .. } => 1,
         };
         let mut line = table.ancestors(table.metadata().snapshot_by_id(reference.snapshot_id)).take(depth);
         found.refs.extend(line.any(|own| kept.contains(&own.snapshot_id())).then(|| name.clone()));

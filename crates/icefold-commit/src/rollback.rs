@@ -1,9 +1,10 @@
 //! Moves a branch to another snapshot.
 
-use iceberg::spec::MAIN_BRANCH;
+use iceberg::spec::{MAIN_BRANCH, Snapshot};
 use icefold_base::{Result, bail, error};
-use icefold_table::Table;
+use icefold_table::evolve::displaced_column;
 use icefold_table::history::format_time;
+use icefold_table::{Table, TableVersion};
 
 use crate::update::update_with;
 
@@ -51,12 +52,29 @@ pub async fn move_main(table: &Table, destination: &Destination) -> Result<Moved
                 found.ok_or_else(missing)?.snapshot_id()
             }
         };
+        if !table.ancestors(head).any(|ancestor| ancestor.snapshot_id() == id) {
+            check_columns_readable(table, table.snapshot(id)?)?;
+        }
         Ok((
             table.pointing(MAIN_BRANCH, id),
             Moved { previous_snapshot_id: head.map(|head| head.snapshot_id()), current_snapshot_id: id },
         ))
     })
     .await
+}
+
+/// Main is read with today's columns. Refuses a snapshot from before a replace gave one of them another type.
+fn check_columns_readable(table: &TableVersion, snapshot: &Snapshot) -> Result<()> {
+    let (id, name) = (snapshot.snapshot_id(), table.name());
+    let own = snapshot.schema_id().and_then(|own| table.metadata().schema_by_id(own));
+    match own.and_then(|own| displaced_column(own, table.schema())) {
+        Some(column) => bail!(
+            Invalid,
+            "column {column} of table {name} was replaced since snapshot {id}, and would be null in every row; bring \
+             the rows back with REPLACE TABLE {name} AS SELECT * FROM {name} VERSION AS OF {id}"
+        ),
+        None => Ok(()),
+    }
 }
 
 /// Moves `branch` up to `to`, which must descend from it, or creates it there.

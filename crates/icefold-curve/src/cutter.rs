@@ -28,6 +28,8 @@ pub struct Cutter<'a> {
 const MAX_SLABS: usize = 64;
 /// How far, in files, a cut moves to fall between values without further thought.
 const SHORT_MOVE: f64 = 0.04;
+/// A slab of less than this many files is a sliver.
+const SLIVER: f64 = 0.25;
 /// How many times its least size a cell may be, and stay whole because no coarse cut serves the workload well.
 const MAX_UNCUT: f64 = 5.0;
 
@@ -93,7 +95,11 @@ impl Cutter<'_> {
                 layouts.push((self.positions(key, axis, files, slabs, SHORT_MOVE), self.ties == Ties::Split));
                 layouts.push((self.positions(key, axis, files, slabs, f64::INFINITY), false));
             }
-            if axis.values.len() <= MAX_SLABS {
+            // Slivers cost nothing by their share, but each would be a file.
+            let is_sliver = |rows: usize| size * (rows as f64) < SLIVER * points.len() as f64;
+            let ends = axis.value_starts[1..].iter().copied().chain([points.len()]);
+            let slivers = ends.zip(&axis.value_starts).filter(|(end, start)| is_sliver(end - *start)).count();
+            if axis.values.len() <= MAX_SLABS && slivers <= 1 {
                 layouts.push((axis.value_starts[1..].to_vec(), false));
             }
             layouts.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.cmp(&a.1)));
@@ -278,6 +284,18 @@ mod tests {
                 assert!(mean < 1.06 * limit, "{keys} keys, {files} files: {mean} against {limit}");
             }
         }
+    }
+
+    #[test]
+    fn values_that_weigh_next_to_nothing_get_no_files_of_their_own() {
+        // The rows are spread evenly, and were drawn by weight, nearly all of which one value has.
+        let even = |values: u32| Float64Array::from_iter_values((0..6000).map(|row| f64::from(row % values)));
+        let keys = [100, 1000].map(|values| RangeIds::from_sample(&even(values), 8192).unwrap());
+        let first = Float64Array::from_iter_values((0..6000).map(|row| f64::from(if row < 30 { row } else { 0 })));
+        let ids = vec![keys[0].ids(&first).unwrap(), keys[1].ids(&even(1000)).unwrap()];
+        let cutter = Cutter { keys: Some(&keys), queries: None, sizing: Sizing::default(), ties: Ties::Split };
+        let cut = cutter.cut(&Points { ids, tiebreaks: (0..6000).collect() }, 6.0).unwrap();
+        assert!(cut.slabs() <= 6, "{}", cut.slabs());
     }
 
     #[test]

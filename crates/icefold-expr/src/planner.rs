@@ -147,6 +147,7 @@ impl TypePlanner for Planner {
             {
                 DataType::Decimal128(10, 0)
             }
+            Uuid => DataType::FixedSizeBinary(16),
             Binary(None) => DataType::Binary,
             Custom(name, modifiers) if modifiers.is_empty() => match &*name.to_string().to_lowercase() {
                 "long" => DataType::Int64,

@@ -97,6 +97,7 @@ pub fn finish(state: &SessionState, dialect: Dialect, plan: LogicalPlan) -> Resu
     let scope = planner.scope(&empty);
     let plan = with_result_settled(scope, plan)?.transform_up_with_subqueries(|node| {
         subqueries::check_correlated(&node)?;
+        subqueries::check_placed(&node)?;
         Ok(Transformed::yes(match node {
             LogicalPlan::Window(_) => windows::with_ranges_in_days(node)?,
             LogicalPlan::Filter(_) => node.map_expressions(|own| with_exact_nulls(own).map(Transformed::yes))?.data,

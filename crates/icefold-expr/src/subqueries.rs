@@ -62,6 +62,21 @@ pub(crate) fn check_correlated(node: &LogicalPlan) -> Result<()> {
     Ok(())
 }
 
+/// Refuses `IN` and `EXISTS` where they are to give a value. DataFusion can only choose rows by them.
+pub(crate) fn check_placed(node: &LogicalPlan) -> Result<()> {
+    let LogicalPlan::Projection(projection) = node else { return Ok(()) };
+    let is_test = |part: &Expr| Ok(matches!(part, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_)));
+    for expr in &projection.expr {
+        if expr.exists(is_test)? {
+            return plan_err!(
+                "IN, ANY, ALL and EXISTS take a subquery only in WHERE, HAVING or ON; elsewhere write a join, or \
+                 (SELECT count(*) FROM ... WHERE ...) > 0"
+            );
+        }
+    }
+    Ok(())
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Use {
     Value,

@@ -19,6 +19,7 @@ use icefold_base::{Result, bail};
 use icefold_table::Table;
 pub use orphans::{OrphanOptions, PrefixMismatch, remove_orphan_files};
 pub use retention::ExpireOptions;
+pub(crate) use retention::min_snapshots_to_keep;
 
 use self::candidates::Candidates;
 use self::reach::Walk;

@@ -44,15 +44,19 @@ pub(super) fn max_age_in_athena(table: &TableVersion) -> Result<Option<i64>> {
     Ok(table.properties().number::<i64>("vacuum_max_snapshot_age_seconds")?.map(|seconds| seconds.saturating_mul(1000)))
 }
 
+/// For a branch that has no count of its own.
+pub(crate) fn min_snapshots_to_keep(table: &TableVersion) -> Result<usize> {
+    let own_count = table.properties().number("history.expire.min-snapshots-to-keep")?;
+    Ok(own_count.max(table.properties().number("vacuum_min_snapshots_to_keep")?).unwrap_or(1))
+}
+
 pub(super) fn decide(table: &TableVersion, options: &ExpireOptions, now: i64) -> Result<Expired> {
     let (properties, metadata) = (table.properties(), table.metadata());
     // Where a table has Athena's spelling too, the one that keeps more counts.
     let max_age = properties.number("history.expire.max-snapshot-age-ms")?.max(max_age_in_athena(table)?);
     let max_age = max_age.unwrap_or(5 * DAY_MS);
     let cutoff = options.older_than.map_or(now.saturating_sub(max_age), |time| time.timestamp_millis());
-    let own_count = properties.number("history.expire.min-snapshots-to-keep")?;
-    let min_count =
-        options.retain_last.or(own_count.max(properties.number("vacuum_min_snapshots_to_keep")?)).unwrap_or(1);
+    let min_count = options.retain_last.unwrap_or(min_snapshots_to_keep(table)?);
     let max_ref_age = properties.number("history.expire.max-ref-age-ms")?.unwrap_or(i64::MAX);
     if min_count == 0 {
         bail!(Invalid, "the number of snapshots to retain must be at least 1");

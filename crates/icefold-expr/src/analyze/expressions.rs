@@ -243,6 +243,13 @@ impl<'a> Rewriter<'a> {
                     *time = CONVERT.call(vec![std::mem::take(time), lit(&*zone)], &crate::scope::WALL_CLOCK)?;
                 }
             }
+            // It takes a constant beside a column for a column of one row.
+            ("map", both) if both.iter().any(|own| own.any_column_refs() || own.is_volatile()) => {
+                for own in both {
+                    let kind = self.kind(own)?;
+                    *own = evaluation::VARYING.call(vec![std::mem::take(own)], &kind)?;
+                }
+            }
             ("greatest", _) if has_floats(&kind) => return GREATEST.call(std::mem::take(args), &kind),
             ("least", _) if has_floats(&kind) => return LEAST.call(std::mem::take(args), &kind),
             ("array_has" | "array_has_any" | "array_has_all" | "array_position", _)

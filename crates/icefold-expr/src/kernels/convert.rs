@@ -49,7 +49,7 @@ pub(crate) fn is_needed(from: &DataType, to: &DataType) -> bool {
         (Timestamp(unit, zone), Timestamp(other, wanted)) => unit != other || zone.is_some() != wanted.is_some(),
         (Date32, Timestamp(..)) | (Timestamp(_, Some(_)), Date32 | Time64(_)) | (Float64, Float32) => true,
         (Decimal128(..), Float32 | Float64) | (Float32 | Float64, Decimal128(..)) => true,
-        (_, Timestamp(..) | Decimal128(..)) => from.is_string(),
+        (_, Timestamp(..) | Decimal128(..) | FixedSizeBinary(16)) => from.is_string(),
         _ => inner_types(from, to).is_some_and(|pairs| pairs.iter().any(|pair| is_needed(pair.0, pair.1))),
     }
 }
@@ -120,6 +120,10 @@ pub(crate) fn convert(values: &ArrayRef, to: &DataType, zone: &str, is_try: bool
                 }
             };
             cast(&Int64Array::from_iter(texts()?.iter().map(|text| read(text?))), to)?
+        }
+        (_, FixedSizeBinary(16)) => {
+            let read = |text: Option<&str>| uuid::Uuid::parse_str(text?.trim()).ok().map(uuid::Uuid::into_bytes);
+            Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(texts()?.iter().map(read), 16)?)
         }
         _ => times(values, to, zone)?,
     };

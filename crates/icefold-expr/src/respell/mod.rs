@@ -246,7 +246,12 @@ impl Speller<'_> {
                 *expr = Mark::Node.on(take(expr));
             }
             _ if self.is_spark => spark::mark(expr, self.state)?,
-            Expr::Function(_) | Expr::AtTimeZone { .. } => *expr = Mark::Node.on(take(expr)),
+            Expr::AtTimeZone { timestamp, .. } => {
+                // Here DataFusion takes an operator, which a mark is, only in brackets.
+                **timestamp = Expr::Nested(take(timestamp).into());
+                *expr = Mark::Node.on(take(expr));
+            }
+            Expr::Function(_) => *expr = Mark::Node.on(take(expr)),
             _ => {}
         }
         Ok(())

@@ -203,7 +203,6 @@ fn edit_here(siblings: &mut Vec<NestedFieldRef>, is_struct: bool, name: &str, ch
 }
 
 fn alter(field: &mut NestedField, change: &ColumnChange) -> Result<()> {
-    use PrimitiveType::*;
     match change {
         ColumnChange::Rename(name) => field.name = name.clone(),
         ColumnChange::Comment(text) => field.doc = Some(text.clone()),
@@ -212,14 +211,7 @@ fn alter(field: &mut NestedField, change: &ColumnChange) -> Result<()> {
         }
         ColumnChange::Require(required) => field.required = *required,
         ColumnChange::Widen(new) => {
-            let is_wider = match (field.field_type.as_primitive_type(), new.as_primitive_type()) {
-                (Some(Int), Some(Long)) | (Some(Float), Some(Double)) => true,
-                (Some(Decimal { precision, scale }), Some(Decimal { precision: more, scale: same })) => {
-                    precision <= more && scale == same
-                }
-                (old, new) => old.is_some() && old == new,
-            };
-            if !is_wider {
+            if !can_widen(&field.field_type, new) {
                 bail!(
                     Invalid,
                     "{} cannot become {new}; int widens to bigint, float to double, and a decimal to more digits",
@@ -235,4 +227,16 @@ fn alter(field: &mut NestedField, change: &ColumnChange) -> Result<()> {
         _ => {}
     }
     Ok(())
+}
+
+/// Whether files with values of the primitive type `old` can be read as `new`.
+pub(super) fn can_widen(old: &Type, new: &Type) -> bool {
+    use PrimitiveType::{Decimal, Double, Float, Int, Long};
+    match (old.as_primitive_type(), new.as_primitive_type()) {
+        (Some(Int), Some(Long)) | (Some(Float), Some(Double)) => true,
+        (Some(Decimal { precision, scale }), Some(Decimal { precision: more, scale: same })) => {
+            precision <= more && scale == same
+        }
+        (old, new) => old.is_some() && old == new,
+    }
 }

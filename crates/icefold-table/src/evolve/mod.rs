@@ -8,4 +8,4 @@ mod replace;
 pub use columns::{ColumnChange, Position, change_columns};
 pub use partitioning::{PartitionField, add_unpartitioned_spec, change_partitioning};
 pub use refs::{RefChange, WhenPresent, drop_ref, set_ref};
-pub use replace::{redefine, with_ids_in};
+pub use replace::{displaced_column, redefine, with_ids_in};

@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use iceberg::TableUpdate;
 use iceberg::spec::{
-    FormatVersion, ListType, MapType, NestedFieldRef, PartitionField, Schema, SchemaRef, SortOrder, StructType,
-    Transform, Type, UnboundPartitionField,
+    FormatVersion, ListType, MAIN_BRANCH, MapType, NestedFieldRef, PartitionField, Schema, SchemaRef, SortOrder,
+    StructType, Transform, Type, UnboundPartitionField,
 };
 use icefold_base::{Result, bail};
 
+use super::columns::can_widen;
 use super::partitioning::with_default_spec;
 use crate::schema::children;
 use crate::{TableVersion, name_mapping};
 
-/// `fields` with the ids that they get in `table`. One of the same name and type keeps its id, so that other
-/// branches can still be read. Any other gets a new one, so that it never takes old values for its own.
+/// `fields` with the ids that they get in `table`. One of the same name, and the same or a wider type, keeps its id,
+/// so that other branches can still be read. Any other gets a new one, so that it never takes old values for its own.
 pub fn with_ids_in(table: &TableVersion, fields: &[NestedFieldRef]) -> Vec<NestedFieldRef> {
     numbered(fields, table.fields(), &mut table.metadata().last_column_id())
 }
@@ -24,7 +25,7 @@ fn numbered(fields: &[NestedFieldRef], earlier: &[NestedFieldRef], last_id: &mut
         let is_alike = |old: &&NestedFieldRef| {
             let is_nested_alike = field.field_type.is_nested()
                 && std::mem::discriminant(&*field.field_type) == std::mem::discriminant(&*old.field_type);
-            old.name == field.name && (is_nested_alike || old.field_type == field.field_type)
+            old.name == field.name && (is_nested_alike || can_widen(&old.field_type, &field.field_type))
         };
         let (old, mut own) = (earlier.iter().find(is_alike), (**field).clone());
         *last_id += i32::from(old.is_none());
@@ -42,6 +43,14 @@ fn numbered(fields: &[NestedFieldRef], earlier: &[NestedFieldRef], last_id: &mut
     fields.iter().map(number).collect()
 }
 
+/// A column of `old` whose name stands for another column in `new`. Rows written for `old` would be null there.
+pub fn displaced_column<'a>(old: &'a Schema, new: &Schema) -> Option<&'a str> {
+    let is_displaced = |(id, name): &(&i32, &String)| {
+        new.field_by_id(**id).is_none() && new.field_id_by_name(name).is_some_and(|now| old.field_by_id(now).is_none())
+    };
+    old.field_id_to_name_map().iter().filter(is_displaced).min().map(|found| found.1.as_str())
+}
+
 /// The updates that give `table` these columns, numbered by [`with_ids_in`], this partitioning and no write order.
 pub fn redefine(
     table: &TableVersion,
@@ -49,6 +58,15 @@ pub fn redefine(
     partitioning: &[UnboundPartitionField],
 ) -> Result<Vec<TableUpdate>> {
     let schema = Schema::builder().with_fields(fields.to_vec()).build()?;
+    let mut branches = table.refs().iter().filter(|(name, own)| own.is_branch() && *name != MAIN_BRANCH);
+    if let (Some((branch, _)), Some(column)) = (branches.next(), displaced_column(table.schema(), &schema)) {
+        bail!(
+            Unsupported,
+            "the branch {branch} of table {} shares its columns, and would lose the values of {column} with the new \
+             type; keep the type, call the column otherwise, or drop the branch first",
+            table.name()
+        );
+    }
     // Java checks every spec, the old ones too, whenever it loads a table.
     for field in table.specs().flat_map(|spec| &spec.fields) {
         if schema.field_id_by_name(&field.name).is_some_and(|id| id != field.source_id) {

@@ -1,10 +1,13 @@
 //! `assert_true` and `raise_error`, with which an audit stops its script.
 
+use std::ops::ControlFlow;
+
 use arrow::array::{Array, AsArray, new_null_array};
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
 use icefold_base::error;
+use sqlparser::ast::{self, Visit, Visitor};
 
 use crate::session::error::external;
 
@@ -13,6 +16,39 @@ pub(crate) fn all() -> [ScalarUDF; 2] {
     [true, false].map(|has_condition| {
         Assertion { has_condition, signature: Signature::user_defined(Volatility::Volatile) }.into()
     })
+}
+
+/// Refuses an assertion in a subquery or view. The optimizer drops what the outer query does not use, and an audit
+/// would then pass unchecked.
+pub(crate) fn check_outermost(statement: &ast::Statement) -> Result<()> {
+    struct Depth(usize);
+    impl Visitor for Depth {
+        type Break = ();
+
+        fn pre_visit_query(&mut self, _query: &ast::Query) -> ControlFlow<()> {
+            self.0 += 1;
+            ControlFlow::Continue(())
+        }
+
+        fn post_visit_query(&mut self, _query: &ast::Query) -> ControlFlow<()> {
+            self.0 -= 1;
+            ControlFlow::Continue(())
+        }
+
+        fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<()> {
+            let ast::Expr::Function(call) = expr else { return ControlFlow::Continue(()) };
+            let name = call.name.0.last().and_then(ast::ObjectNamePart::as_ident);
+            let is_assertion = name.is_some_and(|name| name.value.eq_ignore_ascii_case("assert_true"));
+            if is_assertion && self.0 > 1 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        }
+    }
+    match statement.visit(&mut Depth(matches!(statement, ast::Statement::CreateView(_)).into())) {
+        ControlFlow::Continue(()) => Ok(()),
+        ControlFlow::Break(()) => Err(external(error!(
+            Invalid,
+            "assert_true in a subquery or view might never be checked; put it in the outermost select list"
+        ))),
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -48,7 +48,7 @@ impl Audit {
             (None, Some(_)) => BRANCH,
         };
         match table.properties().allows_audits()? {
-            None if !table.is_staged() => bail!(
+            None => bail!(
                 Invalid,
                 "{setting} is set, and table {} does not say whether its writes are audited; set its property \
                  {WAP_ENABLED} to true, or to false to publish them at once",

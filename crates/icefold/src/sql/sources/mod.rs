@@ -180,6 +180,23 @@ pub(crate) async fn open_in_query(
     Ok(open_all(state, query, wanted, may_read_files).await?.map(|opened| opened.0))
 }
 
+/// As [`open_in_query`], with the types of the table `target`. A guess at them would read the key 007 as 7.
+pub(crate) async fn open_beside(
+    state: &SessionState,
+    query: &mut Query,
+    target: &TableFactor,
+    may_read_files: bool,
+) -> Result<Option<SessionState>> {
+    let (mut replacer, mut wanted) = (Replacer { state, calls: Vec::new() }, Wanted::default());
+    let _ = VisitMut::visit(&mut query.clone(), &mut replacer);
+    if let (TableFactor::Table { name, .. }, false) = (target, replacer.calls.is_empty())
+        && let Some((_, table, _)) = Resolver::new(state).part(&name_of(name)).await?
+    {
+        wanted = Wanted { fields: table.fields().to_vec(), by_place: false };
+    }
+    open_in_query(state, query, &wanted, may_read_files).await
+}
+
 async fn open_all(
     state: &SessionState,
     statement: &mut (impl VisitMut + Send),

@@ -12,7 +12,6 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 use datafusion::sql::parser::Statement as Parsed;
 use icefold_base::{bail, error, names};
-use icefold_ingest::text::Wanted;
 use icefold_sql::ast::Name;
 use icefold_table::properties::Verb;
 use sqlparser::ast::{
@@ -94,7 +93,7 @@ pub(super) async fn plan(scope: &Scope<'_>, written: &Written) -> Result<Stateme
     let clauses = &written.unmatched_by_source;
     // Only in a WHERE does DataFusion take every kind of subquery.
     let filter = clauses.first().and_then(|only| only.condition.clone()).filter(|_| written.source.is_none());
-    let mut selected = planner.select(alone(&written.target), filter.clone(), clauses, &Wanted::default()).await?;
+    let mut selected = planner.select(alone(&written.target), filter.clone(), clauses).await?;
     let mut condition = None;
     if let (LogicalPlan::Filter(own), Some(_)) = (&selected.rows, filter) {
         condition = Some(own.predicate.clone());
@@ -108,18 +107,16 @@ pub(super) async fn plan(scope: &Scope<'_>, written: &Written) -> Result<Stateme
 
     let mut source = None;
     if let Some((factor, on)) = &written.source {
-        // A guess at a text file's types would read the key 007 as 7.
-        let wanted = Wanted { fields: target.provider.table().fields().to_vec(), by_place: false };
         let join_operator = JoinOperator::Inner(JoinConstraint::On(on.clone()));
         let joins = vec![ast::Join { relation: written.target.clone(), global: false, join_operator }];
-        let pairs = planner.select(TableWithJoins { joins, ..alone(factor) }, None, &written.matched, &wanted).await?;
+        let pairs = planner.select(TableWithJoins { joins, ..alone(factor) }, None, &written.matched).await?;
         let LogicalPlan::Join(join) = &pairs.rows else { bail!(Internal, "a MERGE was not planned as a join") };
         let (rows, on) = ((*join.left).clone(), boolean(join.filter.clone().unwrap_or(lit(true)), &join.schema)?);
         let matched = planner.clauses(&target, &written.matched, pairs, rows.schema())?;
         let inserts = &written.unmatched_by_target;
         let selected = match inserts.iter().all(|own| own.condition.is_none() && own.values.written().is_empty()) {
             true => Selected { exprs: Vec::new().into_iter(), rows: rows.clone() },
-            false => planner.select(alone(factor), None, inserts, &wanted).await?,
+            false => planner.select(alone(factor), None, inserts).await?,
         };
         let unmatched = planner.clauses(&target, inserts, selected, rows.schema())?;
         source = Some(Source { rows, on, matched, unmatched });
@@ -156,7 +153,6 @@ impl Planner<'_> {
         from: TableWithJoins,
         filter: Option<ast::Expr>,
         clauses: &[WrittenClause],
-        wanted: &Wanted,
     ) -> Result<Selected> {
         let (verb, mut query) = (self.written.verb.name(), template("SELECT 1")?);
         let mut items = Vec::new();
@@ -173,7 +169,9 @@ impl Planner<'_> {
             (select.from, select.selection) = (vec![from], filter.clone());
         }
         query.with = self.written.with.clone();
-        let state = sources::open_in_query(&self.scope.state, &mut query, wanted, self.scope.may_read_files).await?;
+        let state =
+            sources::open_beside(&self.scope.state, &mut query, &self.written.target, self.scope.may_read_files)
+                .await?;
         let with_sources = state.map(|state| Scope { state, ..*self.scope });
         let scope = with_sources.as_ref().unwrap_or(self.scope);
         let planned = planning::plan(scope, Parsed::Statement(ast::Statement::Query(query).into())).await?;

@@ -15,6 +15,7 @@ use icefold_sql::{Dialect, DialectChoice, MAX_NESTING, ParseError};
 use sqlparser::ast;
 
 use super::{Scope, insert, spelling};
+use crate::expressions::assertions;
 use crate::session::Extension;
 use crate::session::error::{Failure, Result};
 use crate::sql::sources;
@@ -87,6 +88,7 @@ pub(super) async fn plan(scope: &Scope<'_>, mut statement: Statement) -> Result<
         (Vec::new(), scope.adapted(), Spelling::default(), None);
     let quoted = match inner {
         Statement::Statement(statement) => {
+            assertions::check_outermost(statement)?;
             // Every view lasts as long as the session, and DataFusion rejects the word.
             if let ast::Statement::CreateView(view) = &mut **statement {
                 view.temporary = false;
