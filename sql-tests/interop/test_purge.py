@@ -304,6 +304,15 @@ def test_a_dropped_columns_values_are_in_no_file(column, writer, icefold, spark,
     assert reorg(icefold, name)["rewritten_data_files_count"] == 0
 
 
+def test_main_is_named_if_the_table_keeps_several_snapshots(icefold, warehouse):
+    name = people(icefold.sql, warehouse)
+    icefold.sql(
+        f"ALTER TABLE {name} SET TBLPROPERTIES ('history.expire.min-snapshots-to-keep' = '10');"
+        f"DELETE FROM {name} WHERE name = '{SECRET}'"
+    )
+    assert reorg(icefold, name)["kept_by_refs"] == ["main"]
+
+
 def test_it_says_what_still_keeps_the_old_files(icefold, warehouse):
     name = people(icefold.sql, warehouse)
     folder, first = warehouse.location(name), warehouse.head(name)
