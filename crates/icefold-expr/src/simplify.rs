@@ -21,6 +21,7 @@ use datafusion::physical_expr::create_physical_expr;
 use crate::analyze::{map_named, visible_columns};
 use crate::kernels::bounded::WITHIN_LIMITS;
 use crate::kernels::convert::CONVERT;
+use crate::kernels::evaluation::AS_COLUMN;
 use crate::lower::{balanced, is_comparison, null_of};
 use crate::scope::digits;
 
@@ -98,6 +99,7 @@ impl Simplifier {
 
 fn is_constant(expr: &Expr) -> Result<bool> {
     let can_run = match expr {
+        _ if AS_COLUMN.arguments(expr).is_some() => false,
         Expr::ScalarFunction(call) => {
             call.func.signature().volatility != Volatility::Volatile && call.func.as_async().is_none()
         }

@@ -247,7 +247,7 @@ impl<'a> Rewriter<'a> {
             ("map", both) if both.iter().any(|own| own.any_column_refs() || own.is_volatile()) => {
                 for own in both {
                     let kind = self.kind(own)?;
-                    *own = evaluation::VARYING.call(vec![std::mem::take(own)], &kind)?;
+                    *own = evaluation::AS_COLUMN.call(vec![std::mem::take(own)], &kind)?;
                 }
             }
             ("greatest", _) if has_floats(&kind) => return GREATEST.call(std::mem::take(args), &kind),

@@ -11,6 +11,9 @@ use crate::kernel::{Call, Kernel};
 /// For an item of an `IN` list, which DataFusion tries on no rows. A CASE then gives one value, and passes for a constant.
 pub(crate) const VARYING: Kernel = Kernel::new("varying", |call| call.array(0)).strict().for_each_row();
 
+/// A column even of a constant, which is therefore never folded.
+pub(crate) const AS_COLUMN: Kernel = Kernel::new("as_column", |call| call.array(0)).strict().for_each_row();
+
 pub(crate) const BETWEEN: Kernel = Kernel::new("between_once", |call| {
     let (operand, low, high) = (call.array(0)?, call.array(1)?, call.array(2)?);
     Ok(std::sync::Arc::new(and_kleene(&lt_eq(&low, &operand)?, &lt_eq(&operand, &high)?)?))

@@ -24,6 +24,7 @@ pub(crate) fn all() -> impl Iterator<Item = Kernel> {
         convert::CONVERT,
         convert::TRY_CONVERT,
         convert::SATURATE,
+        evaluation::AS_COLUMN,
         evaluation::BETWEEN,
         evaluation::COALESCE,
         evaluation::VARYING,
