@@ -52,9 +52,7 @@ pub async fn move_main(table: &Table, destination: &Destination) -> Result<Moved
                 found.ok_or_else(missing)?.snapshot_id()
             }
         };
-        if !table.ancestors(head).any(|ancestor| ancestor.snapshot_id() == id) {
-            check_columns_readable(table, table.snapshot(id)?)?;
-        }
+        check_columns_readable(table, table.snapshot(id)?)?;
         Ok((
             table.pointing(MAIN_BRANCH, id),
             Moved { previous_snapshot_id: head.map(|head| head.snapshot_id()), current_snapshot_id: id },
@@ -66,7 +64,11 @@ pub async fn move_main(table: &Table, destination: &Destination) -> Result<Moved
 /// Main is read with today's columns. Refuses a snapshot from before a replace gave one of them another type.
 fn check_columns_readable(table: &TableVersion, snapshot: &Snapshot) -> Result<()> {
     let (id, name) = (snapshot.snapshot_id(), table.name());
-    let own = snapshot.schema_id().and_then(|own| table.metadata().schema_by_id(own));
+    // A replace begins a new line of snapshots. A column that was dropped and added again was meant to be null.
+    let order = |own: &Snapshot| (own.sequence_number(), own.timestamp_ms());
+    let is_replaced =
+        table.metadata().snapshots().any(|own| own.parent_snapshot_id().is_none() && order(own) > order(snapshot));
+    let own = snapshot.schema_id().filter(|_| is_replaced).and_then(|own| table.metadata().schema_by_id(own));
     match own.and_then(|own| displaced_column(own, table.schema())) {
         Some(column) => bail!(
             Invalid,

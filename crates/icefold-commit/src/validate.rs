@@ -167,7 +167,9 @@ async fn find_conflict(
             return Ok(Some(format!("another writer removed {path}")));
         };
         // The first commit of format version 3 numbers every row, and the outputs were written without those ids.
-        if current.file.first_row_id != input.file().first_row_id && !rewrite.outputs.is_empty() {
+        // So were the updated rows of a file that has no others, and whose rewrite takes a new sequence number.
+        let has_new_rows = !rewrite.outputs.is_empty() || !rewrite.keeps_sequence_number;
+        if current.file.first_row_id != input.file().first_row_id && has_new_rows {
             return Ok(Some(format!("another writer gave ids to the rows of {path}")));
         }
         let (deletes, carries) = (live.index.of(current), rewrite.moves.is_some());

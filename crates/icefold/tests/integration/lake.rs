@@ -74,6 +74,8 @@ impl Lake {
     }
 
     pub async fn try_sql(&self, sql: &str) -> Result<Vec<RecordBatch>> {
+        // Shown if the test fails.
+        println!("{sql}");
         self.ctx.icefold_sql(sql).await?.collect().await
     }
 
@@ -137,13 +139,8 @@ impl Lake {
     /// Every entry of the head's data manifests or delete manifests.
     pub async fn entries(&self, of_deletes: bool) -> Vec<Entry> {
         let (table, mut entries) = (self.table().await, Vec::new());
-        for manifest in table
-            .manifests(table.head("main").unwrap().unwrap())
-            .await
-            .unwrap()
-            .iter()
-            .filter(|m| m.holds_deletes == of_deletes)
-        {
+        let Some(head) = table.head("main").unwrap() else { return entries };
+        for manifest in table.manifests(head).await.unwrap().iter().filter(|m| m.holds_deletes == of_deletes) {
             entries.extend(table.entries(manifest, &Stats::All).await.unwrap());
         }
         entries

@@ -366,7 +366,9 @@ async fn run_history(seed: u64) {
 async fn the_table_always_equals_the_model() {
     let seeds = std::env::var("ICEFOLD_HISTORIES").unwrap_or("0..40".into());
     let (first, end) = seeds.split_once("..").unwrap();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    // A MERGE that empties a file while a rival numbers its rows, and a roll forward past a column that was added again.
+    let rare = [379, 221].into_iter().filter(|_| std::env::var("ICEFOLD_HISTORIES").is_err());
+    for seed in (first.parse().unwrap()..end.parse().unwrap()).chain(rare) {
         tokio::spawn(run_history(seed)).await.unwrap_or_else(|_| panic!("seed {seed} failed"));
     }
     let carried = CARRIED.load(Ordering::Relaxed);
