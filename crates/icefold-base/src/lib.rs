@@ -6,6 +6,7 @@ mod error;
 pub mod text;
 
 pub mod config;
+pub mod damage;
 pub mod file_name;
 pub mod metrics;
 pub mod names;

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use icefold_base::config::Config;
-use icefold_base::{Result, bail, settings};
+use icefold_base::settings::{Scope, Work};
+use icefold_base::{Error, Result, bail, settings};
 use icefold_table::catalog::Catalog;
 
 use crate::rest::RestCatalog;
@@ -15,6 +16,7 @@ pub fn open(name: &str, properties: &HashMap<String, String>) -> Result<Arc<dyn 
     let config = Config(properties.clone());
     let uri = config.get(&["uri"]).unwrap_or_default();
     let spelled = properties.keys().try_for_each(|key| settings::check_catalog_spelling(key));
+    let spelled = spelled.and_then(|()| settings::check(Scope::Catalog, Work::Any, properties));
     spelled.map_err(|cause| cause.context(format_args!("catalog {name}")))?;
     let scheme = uri.trim_start_matches("jdbc:").split([':', '+']).next().unwrap_or_default().to_lowercase();
     let implementation = config.get(&["catalog-impl", "py-catalog-impl"]).and_then(|class| class.rsplit('.').next());
@@ -41,11 +43,15 @@ pub fn open(name: &str, properties: &HashMap<String, String>) -> Result<Arc<dyn 
                 "catalog {name} needs a uri such as https://host, postgresql://host/database or sqlite:///catalog.db"
             )
         }
-        ("glue", _) => bail!(
+        #[cfg(feature = "hive")]
+        ("hive", _) => crate::hive::HiveCatalog::new(name, config.clone()).map(|catalog| Arc::new(catalog) as _),
+        #[cfg(feature = "glue")]
+        ("glue", _) => crate::glue::GlueCatalog::new(config.clone()).map(|catalog| Arc::new(catalog) as _),
+        _ if ["hive", "glue"].contains(&kind) => Err(Error::left_out(&format!("the type {kind}"), kind)),
+        _ => bail!(
             Unsupported,
-            "catalog {name} is a glue catalog, which is not supported; use Glue's REST endpoint, with the type rest and rest.sigv4-enabled"
+            "catalog {name} is a {kind} catalog, and only rest, sql, hive and glue catalogs are supported"
         ),
-        _ => bail!(Unsupported, "catalog {name} is a {kind} catalog, and only rest and sql catalogs are supported"),
     };
     opened.map_err(|cause| cause.context(format_args!("catalog {name}")))
 }

@@ -128,6 +128,10 @@ fn node(
             return Err(format!("it has more than {MAX_VALUES} values"));
         }
     }
+    // A list of texts, such as scopes, is one value with commas.
+    if !is_mapping && values.len() > 1 && values.iter().all(|(keys, _)| keys.is_empty()) {
+        values = vec![(Vec::new(), Vec::from_iter(values.into_iter().map(|own| own.1)).join(","))];
+    }
     anchors.insert(anchor, values.clone());
     Ok(values)
 }

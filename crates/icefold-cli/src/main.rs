@@ -50,6 +50,7 @@ const STACK_BYTES: usize = 64 << 20;
 fn main() -> ExitCode {
     let (flags, inputs) = Flags::from_command_line();
     stderr::show_logs();
+    stderr::hide_panics_of_decoders();
     let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || run(&flags, inputs));
     let outcome = worker
         .map_err(Failure::from)

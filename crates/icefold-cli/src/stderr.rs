@@ -19,3 +19,13 @@ pub fn show_logs() {
     let own = Targets::new().with_target("icefold", Level::INFO);
     tracing_subscriber::registry().with(lines.with_writer(std::io::stderr).log_internal_errors(false)).with(own).init();
 }
+
+/// The crates that decode files panic on some damage. That is caught, and reported as an error that names the file.
+pub(crate) fn hide_panics_of_decoders() {
+    let usual = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !icefold_base::damage::is_expected() {
+            usual(panic);
+        }
+    }));
+}

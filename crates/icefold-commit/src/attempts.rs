@@ -18,6 +18,7 @@ pub const MAX_REPLANS: usize = 3;
 
 /// Refuses a table that no commit could be made to, so that no work is wasted on it.
 pub fn check_committable(table: &Table) -> Result<()> {
+    table.catalog().check_takes_commits()?;
     table.check_not_encrypted()?;
     Backoff::for_commit(table)?;
     Backoff::for_status_check(table)?;

@@ -50,7 +50,7 @@ pub(super) async fn find(
             None if !is_beside && !drops_all => false,
             None if is_global(table, file) => !by_partition.values().flatten().any(reaches),
             None if !by_partition.get(&file.partition).into_iter().flatten().any(reaches) => true,
-            None if file.content == Content::EqualityDeletes || &*file.format != "PARQUET" => false,
+            None if file.content == Content::EqualityDeletes => false,
             None => !cache.targets(table, delete).await?.iter().any(|target| survivor(target).is_some()),
         };
         dead.extend(is_dead.then(|| delete.clone()));

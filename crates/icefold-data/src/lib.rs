@@ -1,4 +1,4 @@
-//! The rows of an Iceberg table: Parquet in and out, deletes, and the changes between snapshots.
+//! The rows of an Iceberg table: Parquet in and out, ORC and Avro in, deletes, and the changes between snapshots.
 //!
 //! A [`read::Reader`] gives batches, without the rows that [`deletes::find`] names. A [`write::Packer`] or
 //! [`write::Clusterer`] makes files of them. Nothing is committed here.
@@ -8,6 +8,7 @@
 pub mod changelog;
 mod columnar;
 pub mod deletes;
+mod measured;
 pub mod metrics;
 pub mod moves;
 mod page_header;

@@ -115,6 +115,10 @@ fn misfit(from: &DataType, to: &DataType, is_written: bool) -> Option<(DataType,
     if let Dictionary(_, values) = from {
         return misfit(values, to, is_written);
     }
+    // A variant is a struct of marked bytes, which nothing else must be taken for.
+    if matches!(to, Struct(parts) if parts.iter().any(|part| part.metadata().contains_key("variant"))) {
+        return (from != to && !from.is_null()).then(|| (from.clone(), to.clone()));
+    }
     if let Some(pairs) = inner_types(from, &in_order_of(from, to)) {
         return pairs.into_iter().find_map(|(from, to)| misfit(from, to, is_written));
     }

@@ -217,8 +217,11 @@ fn explain(cause: &object_store::Error) -> String {
         _ => {
             let url =
                 text.split(' ').find_map(|word| Url::parse(word).ok().filter(|url| url.scheme().starts_with("http")));
-            let server = url.map(|url| format!("no answer from {}: ", url.origin().ascii_serialization()));
-            format!("{}{}", server.unwrap_or_default(), http::root_cause(cause))
+            let (reason, is_sent) = (http::root_cause(cause), |_: &Url| !text.contains("remote signing failed"));
+            let server =
+                url.filter(is_sent).map(|url| format!("no answer from {}: ", url.origin().ascii_serialization()));
+            // HDFS answers with a whole stack trace.
+            format!("{}{}", server.unwrap_or_default(), reason.split(" at org.").next().unwrap_or_default())
         }
     }
 }

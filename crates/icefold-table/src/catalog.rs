@@ -11,6 +11,7 @@ use icefold_base::{Error, Result, error, names};
 use icefold_storage::{NewFiles, Stores};
 use parking_lot::Mutex;
 
+use crate::hive_table::Metastore;
 use crate::properties::Properties;
 use crate::{TableName, TableVersion};
 
@@ -97,6 +98,30 @@ pub trait Catalog: Debug + Send + Sync {
     #[doc(hidden)]
     async fn stage(&self, _draft: &TableVersion) -> Result<Option<Described>> {
         Ok(None)
+    }
+
+    /// As [`Self::register_table`], for a catalog that keeps more of a table than where its metadata is.
+    #[doc(hidden)]
+    async fn register_version(&self, table: &TableVersion) -> Result<bool> {
+        self.register_table(table.name(), table.metadata_location().unwrap_or_default()).await
+    }
+
+    /// The name as the catalog keeps it, which may be in another case.
+    #[doc(hidden)]
+    fn stored_name(&self, table: &TableName) -> TableName {
+        table.clone()
+    }
+
+    /// The catalog as one of Hive's own tables, if it has any.
+    #[doc(hidden)]
+    fn metastore(&self) -> Option<&dyn Metastore> {
+        None
+    }
+
+    /// Fails if the catalog has said that it takes no commits.
+    #[doc(hidden)]
+    fn check_takes_commits(&self) -> Result<()> {
+        Ok(())
     }
 
     /// Whether the catalog reads metadata files itself.
@@ -236,7 +261,7 @@ impl Commit {
 }
 
 /// The number in `00003-<uuid>.metadata.json` or `v3.metadata.json`.
-fn version_of(location: &str) -> Option<u64> {
+pub(crate) fn version_of(location: &str) -> Option<u64> {
     let name = location.rsplit('/').next()?;
     name.trim_start_matches('v').split(['-', '.']).next()?.parse::<u32>().ok().map(u64::from)
 }

@@ -90,16 +90,7 @@ impl OpenFile {
 
     /// Fails unless the file has the rows that `listed` says.
     pub fn check_rows(&self, listed: &DataFile) -> Result<()> {
-        if self.rows() != listed.record_count {
-            bail!(
-                Corrupt,
-                "it has {} rows, and its manifest says {}; if its rows are the right ones, \
-                 INSERT OVERWRITE the table with a SELECT of itself",
-                self.rows(),
-                listed.record_count
-            );
-        }
-        Ok(())
+        check_row_count(self.rows(), listed)
     }
 
     /// An index only saves work, so one that is damaged or does not fit its chunks is done without.
@@ -121,6 +112,19 @@ impl OpenFile {
         let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()) as u64;
         start..start.saturating_add(chunk.compressed_size() as u64)
     }
+}
+
+/// Fails unless the `rows` that a file has are those that `listed` says.
+pub fn check_row_count(rows: u64, listed: &DataFile) -> Result<()> {
+    if rows != listed.record_count {
+        bail!(
+            Corrupt,
+            "it has {rows} rows, and its manifest says {}; if its rows are the right ones, \
+             INSERT OVERWRITE the table with a SELECT of itself",
+            listed.record_count
+        );
+    }
+    Ok(())
 }
 
 async fn decode_footer(source: &Source, tail: &Bytes, options: ParquetMetaDataOptions) -> Result<ParquetMetaData> {

@@ -5,13 +5,16 @@
 //!
 //! This crate is a part of [Icefold](https://docs.rs/icefold). Only what that crate re-exports is a stable API.
 
-mod avro;
+#[doc(hidden)]
+pub mod avro;
+mod by_path;
 pub mod catalog;
 pub mod evolve;
 pub mod folders;
 pub mod footer;
 pub mod footer_checksum;
 pub mod history;
+pub mod hive_table;
 pub mod layout;
 pub mod manifest;
 pub mod metadata_file;

@@ -38,6 +38,7 @@ impl Table {
         name: &TableName,
         known: Option<&Self>,
     ) -> Result<Option<Self>> {
+        let name = &catalog.stored_name(name);
         let mut next = catalog.describe(name).await?;
         while let Some(described) = next {
             let location = described.location.clone();
@@ -100,11 +101,16 @@ impl Table {
     pub async fn register(catalog: &Arc<dyn Catalog>, storage: &Storage, name: &TableName, file: &str) -> Result<Self> {
         storage.check_allowed(file)?;
         // A catalog that stores only a pointer would take one to anything. Others read the file themselves.
-        if !catalog.reads_metadata() {
-            let read = Self::from_file(catalog, storage, name, file).await;
-            read.map_err(|cause| cause.context(format_args!("cannot register {file}")))?;
-        }
-        if !catalog.register_table(name, file).await? {
+        let name = &catalog.stored_name(name);
+        let is_entered = if catalog.reads_metadata() {
+            catalog.register_table(name, file).await?
+        } else {
+            let read = TableVersion::from_file(storage, name, file).await;
+            catalog
+                .register_version(&read.map_err(|cause| cause.context(format_args!("cannot register {file}")))?)
+                .await?
+        };
+        if !is_entered {
             bail!(AlreadyExists, "table {name} already exists");
         }
         Self::load(catalog, storage, name).await?.ok_or_else(|| error!(NotFound, "table {name} was dropped"))
@@ -129,7 +135,10 @@ impl Table {
         name: &TableName,
         definition: Definition,
     ) -> Result<Self> {
-        Ok(Self { version: TableVersion::define(storage, name, definition)?, catalog: catalog.clone() })
+        Ok(Self {
+            version: TableVersion::define(storage, &catalog.stored_name(name), definition)?,
+            catalog: catalog.clone(),
+        })
     }
 
     /// As [`TableVersion::with_storage`].

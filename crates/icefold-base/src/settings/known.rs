@@ -1,7 +1,7 @@
 //! The settings of Iceberg 1.11 for Java and Spark, PyIceberg 0.12, the PostgreSQL drivers, Athena and Icefold.
 
 use super::Class::{self, Harmless, Obeyed};
-use super::Scope::{self, Azure, Catalog, Gcs, Postgres, Rest, S3, Spark, Sql, Table};
+use super::Scope::{self, Azure, Catalog, Gcs, Hdfs, Postgres, Rest, S3, Spark, Sql, Table};
 use super::Work::{self, Any, Delete, Set, Write};
 
 const fn refused(before: Work, unless: &'static [&'static str], advice: &'static str) -> Class {
@@ -31,7 +31,20 @@ pub(super) const SETTINGS: &[(Scope, Class, &str)] = &[
         downcast-ns-timestamp-to-us-on-write"),
     // Views, encrypted tables, and the catalogs and stores that are refused by their type or scheme.
     (Catalog, Harmless, "view-default.* view-override.* encryption.kms-type encryption.kms-impl kms.* azure.keyvault.*
-        lock-impl lock.* glue.* dynamodb.* lakeformation.* hive.* ugi gcp.bigquery.* hdfs.* hf.* hadoop.*"),
+        lock-impl lock.* dynamodb.* lakeformation.* gcp.bigquery.* hf.* hadoop.*"),
+    (Catalog, Obeyed, "iceberg.engine.hive.lock-enabled hadoop.iceberg.engine.hive.lock-enabled
+        ugi hive.connect-timeout hive.request-timeout glue.id glue.endpoint glue.region glue.skip-archive
+        glue.access-key-id glue.secret-access-key glue.session-token glue.profile-name glue.role-arn
+        glue.role-session-name glue.connect-timeout glue.request-timeout"),
+    (Catalog, Harmless, "hive.* list-all-tables glue.max-retries glue.retry-mode glue.skip-name-validation
+        glue.account-id"),
+    (Catalog, refused(Any, &["false"], "Icefold speaks plain Thrift to a Metastore; put its REST endpoint or a proxy between"),
+        "hive.kerberos-authentication hive.metastore.sasl.enabled hive.metastore.use.SSL
+        hadoop.hive.metastore.sasl.enabled hadoop.hive.metastore.use.SSL"),
+    (Catalog, refused(Any, &["hive"], "only a Metastore's own catalog, hive, can be used"),
+        "metastore.catalog.default hadoop.metastore.catalog.default"),
+    (Catalog, refused(Any, &["false"], "use Glue's REST endpoint, which vends Lake Formation's credentials"),
+        "glue.lakeformation-enabled"),
     (Catalog, refused(Write, PLAIN_FILE_IO, "such a class may encrypt or move files; if it does neither, remove it"),
         "io-impl py-io-impl"),
 
@@ -45,9 +58,17 @@ pub(super) const SETTINGS: &[(Scope, Class, &str)] = &[
     (Rest, Harmless, "rest.client.* rest.sigv4.max-retries rest-table-cache.* rest-scan-planning.* rest-scan-plan-id
         view-endpoints-supported snapshot-loading-mode token-expires-in-ms token-refresh-enabled token-exchange-enabled
         auth.session-timeout-ms idempotency-key-lifetime rest-table-scan-enabled rest-data-commit-enabled nessie.*"),
+    // Scopes other than the default ones are refused at the sign-in.
+    (Rest, Obeyed, "auth.google.credentials_path auth.google.credentials-path auth.google.scopes
+        gcp.auth.credentials-path gcp.auth.credentials-json gcp.auth.scopes auth.entra.scopes
+        auth.entra.managed_identity_client_id auth.entra.managed-identity-client-id"),
+    (Rest, refused(Any, &[], "name a credentials file in auth.google.credentials_path, or give a token"),
+        "gcp.auth.* auth.google.*"),
+    (Rest, refused(Any, &[], "use the AZURE_* variables or auth.entra.managed_identity_client_id, or give a token"),
+        "auth.entra.*"),
     // For kinds of `auth.type` that are refused.
-    (Rest, Harmless, "gcp.auth.* auth.google.* auth.entra.* auth.custom.* auth.manager"),
-    (Rest, refused(Any, &[], "use auth.type oauth2 or basic, or a token"), "auth.impl"),
+    (Rest, Harmless, "auth.custom.* auth.manager"),
+    (Rest, refused(Any, &[], "use auth.type oauth2, basic, google or entra, or a token"), "auth.impl"),
     (Rest, refused(Any, &["oauth2"], "a signed request carries a token if there is one, and nothing else"),
         "rest.auth.sigv4.delegate-auth-type"),
     (Rest, refused(Any, &[], "use ssl.cabundle, ssl.client.cert and ssl.client.key"), "rest.client.tls.*"),
@@ -85,8 +106,8 @@ pub(super) const SETTINGS: &[(Scope, Class, &str)] = &[
         s3.force-virtual-addressing s3.anonymous s3.sse.type s3.sse.key s3.server-side-encryption s3.sse-kms-key-id
         s3.proxy-uri http-client.proxy-endpoint s3.connect-timeout s3.request-timeout s3.write.tags.*
         s3.write.storage-class s3.checksum-enabled s3.delete-enabled"),
-    // Remote signing is refused unless there is a key to sign with, and so is judged with the key.
-    (S3, Obeyed, "s3.signer s3.remote-signing-enabled"),
+    // Remote signing, for where there is no key to sign with.
+    (S3, Obeyed, "s3.signer s3.remote-signing-enabled s3.signer.uri s3.signer.endpoint signer.uri signer.endpoint"),
     // Tuning, other roads to the same bucket, and renewal, which loading the table again does.
     (S3, Harmless, "s3.multipart.* s3.staging-dir s3.retry.* s3.retry-strategy-impl s3.crt.* s3.analytics-accelerator.*
         s3.delete.batch-size s3.delete.num-threads s3.preload-client-enabled s3.chunked-encoding-enabled
@@ -134,6 +155,10 @@ pub(super) const SETTINGS: &[(Scope, Class, &str)] = &[
         "adls.credential adls.token-credential-provider"),
     (Azure, refused(Any, &[], "use the adls.* properties"), "adlfs.* hadoop.fs.azure.account.* hadoop.fs.azure.sas.*"),
 
+    (Hdfs, Obeyed, "hdfs.host hdfs.port"),
+    (Hdfs, refused(Any, &[], "set the variable HADOOP_USER_NAME"), "hdfs.user"),
+    (Hdfs, refused(Any, &[], "set the variable KRB5CCNAME"), "hdfs.kerberos_ticket hdfs.kerberos-ticket"),
+
     (Table, Obeyed, "icefold.auto-optimize icefold.auto-optimize.min-small-files icefold.auto-optimize.small-file-size
         icefold.auto-optimize.delete-ratio icefold.auto-optimize.max-delete-files
         icefold.auto-optimize.min-clustering-gain icefold.auto-optimize.max-manifests
@@ -149,7 +174,8 @@ pub(super) const SETTINGS: &[(Scope, Class, &str)] = &[
         write.merge.isolation-level write.wap.enabled write.delete.granularity write.delete.target-file-size-bytes
         write.delete.parquet.compression-* write.manifest.compression-codec write.parquet.* parquet.enable.dictionary
         s3.sse.type s3.sse.key s3.server-side-encryption s3.sse-kms-key-id s3.delete-enabled
-        vacuum_min_snapshots_to_keep vacuum_max_snapshot_age_seconds vacuum_max_metadata_files_to_keep"),
+        vacuum_min_snapshots_to_keep vacuum_max_snapshot_age_seconds vacuum_max_metadata_files_to_keep
+        engine.hive.enabled engine.hive.lock-enabled"),
     // Anything but Parquet in the clear is refused by the writer, with the format's name.
     (Table, Obeyed, "write.format.default write.delete.format.default encryption.key-id"),
     // Tuning, and what is for statements or formats that are refused.
@@ -157,7 +183,7 @@ pub(super) const SETTINGS: &[(Scope, Class, &str)] = &[
         write.parquet.row-group-check-* write.parquet.shred-variants write.parquet.variant-inference-buffer-size
         write.delete.parquet.* write.manifest.compression-level write.summary.partition-limit identifier-fields.rely
         write.avro.* write.orc.* write.delete.avro.* write.delete.orc.* write.update.* write.merge.*
-        write.manifest-lists.enabled compatibility.* engine.hive.* encryption.data-key-length
+        write.manifest-lists.enabled compatibility.* encryption.data-key-length
         write.upsert.enabled format optimize_rewrite_* write_compression compression_level
         write_target_data_file_size_bytes write_data_path_enabled"),
     // Whoever can alter a table must not be able to send requests elsewhere, so only the catalog says where a store is.

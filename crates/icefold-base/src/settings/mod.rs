@@ -22,6 +22,7 @@ pub enum Scope {
     S3,
     Gcs,
     Azure,
+    Hdfs,
     Table,
     Spark,
 }
@@ -57,7 +58,8 @@ pub enum Class {
     },
 }
 
-const OF_CATALOGS: [Scope; 6] = [Scope::Catalog, Scope::Rest, Scope::Sql, Scope::S3, Scope::Gcs, Scope::Azure];
+const OF_CATALOGS: [Scope; 7] =
+    [Scope::Catalog, Scope::Rest, Scope::Sql, Scope::S3, Scope::Gcs, Scope::Azure, Scope::Hdfs];
 
 /// Every name of some scopes. One that ends in `*` stands for all that begin so.
 fn names_in(scopes: &[Scope]) -> impl Iterator<Item = (&'static str, Class)> {

@@ -1,27 +1,30 @@
-//! Proves who is asking: with a token, OAuth2 client credentials or a password, and with an AWS signature.
+//! Proves who is asking: with a token, OAuth2 client credentials, a password or a cloud's sign-in, and with an AWS
+//! signature.
 
 use std::time::{Duration, Instant};
 
 use http::header::{AUTHORIZATION, HeaderMap};
 use icefold_base::config::Config;
 use icefold_base::{Result, bail, error};
+use icefold_storage::cloud::sign_in::{Issuer, SignIn};
 use icefold_storage::http::{Trust, root_cause};
 use reqwest::{Client, Request, RequestBuilder};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
-use super::exchange::{Answer, exchange};
+use crate::exchange::{Answer, exchange};
 
 pub(super) struct Auth {
     config: Config,
     basic: Option<(String, String)>,
     oauth: Option<OAuth>,
+    sign_in: Option<SignIn>,
     token: Mutex<Option<Token>>,
     takes_tokens: bool,
     signs: bool,
     /// With the region.
     #[cfg(feature = "s3")]
-    signer: super::sigv4::Signer,
+    signer: crate::sigv4::Signer,
 }
 
 struct OAuth {
@@ -41,15 +44,31 @@ struct Token {
 
 impl Auth {
     /// The properties that it goes by, as prefixes.
-    pub(super) const PROPERTIES: [&str; 10] =
-        ["token", "credential", "oauth2-", "scope", "audience", "resource", "auth.", "rest.", "client.", "header."];
+    pub(super) const PROPERTIES: [&str; 11] = [
+        "token",
+        "credential",
+        "oauth2-",
+        "scope",
+        "audience",
+        "resource",
+        "auth.",
+        "gcp.auth.",
+        "rest.",
+        "client.",
+        "header.",
+    ];
 
     pub(super) fn new(config: &Config, uri: &str, headers: &HeaderMap) -> Result<Self> {
         // An environment variable cannot spell an underscore.
         let nested = |name: &str| config.get(&[name, &name.replace('_', "-"), &format!("rest.{name}")]);
         let kind = nested("auth.type").unwrap_or("oauth2").to_lowercase();
-        if !["oauth2", "legacyoauth2", "basic", "sigv4", "noop", "none"].contains(&kind.as_str()) {
-            bail!(Unsupported, "auth.type {kind} is not supported; use oauth2, basic or a token");
+        let issuer = match kind.as_str() {
+            "google" | "org.apache.iceberg.gcp.auth.googleauthmanager" => Some(Issuer::Google),
+            "entra" => Some(Issuer::Entra),
+            _ => None,
+        };
+        if issuer.is_none() && !["oauth2", "legacyoauth2", "basic", "sigv4", "noop", "none"].contains(&kind.as_str()) {
+            bail!(Unsupported, "auth.type {kind} is not supported; use oauth2, basic, sigv4, google, entra or a token");
         }
         let basic = nested("auth.basic.username").zip(nested("auth.basic.password")).filter(|_| kind == "basic");
         if kind == "basic" && basic.is_none() {
@@ -62,7 +81,7 @@ impl Auth {
         if client.is_none() && nested("auth.oauth2.client_id").or(nested("auth.oauth2.client_secret")).is_some() {
             bail!(Invalid, "auth.oauth2.client_id and auth.oauth2.client_secret need each other");
         }
-        let takes_tokens = !["basic", "noop", "none"].contains(&kind.as_str());
+        let takes_tokens = issuer.is_none() && !["basic", "noop", "none"].contains(&kind.as_str());
         let form = |pairs: &[(&'static str, Option<&str>)]| {
             let given =
                 pairs.iter().filter_map(|(key, value)| Some((*key, value.filter(|value| !value.is_empty())?.into())));
@@ -97,11 +116,17 @@ impl Auth {
             config: config.clone(),
             basic: basic.map(|(name, password)| (name.into(), password.into())),
             oauth,
+            sign_in: issuer.map(|issuer| SignIn::new(issuer, config)).transpose()?,
             token: Mutex::new(token.map(|text| Token { text: text.into(), renew_at: None })),
             signs: kind == "sigv4" || config.flag(&["rest.sigv4-enabled"])?.unwrap_or(false),
             #[cfg(feature = "s3")]
             signer: Default::default(),
         })
+    }
+
+    /// The cloud whose token is sent, if any.
+    pub(super) fn issuer(&self) -> Option<Issuer> {
+        self.sign_in.as_ref().map(SignIn::issuer)
     }
 
     /// The request as it is to be sent, and the token that it carries.
@@ -128,7 +153,7 @@ impl Auth {
         }
         if self.signs {
             #[cfg(feature = "s3")]
-            self.signer.sign(&self.config, &mut request).await?;
+            self.signer.sign(&self.config, "rest", &mut request).await?;
             #[cfg(not(feature = "s3"))]
             return Err(icefold_base::Error::left_out("signing for AWS", "s3"));
         }
@@ -144,6 +169,9 @@ impl Auth {
     }
 
     async fn current_token(&self, http: &Client) -> Result<Option<String>> {
+        if let Some(sign_in) = &self.sign_in {
+            return sign_in.token().await.map(Some);
+        }
         let mut token = self.token.lock().await;
         let is_due = token.as_ref().is_none_or(|token| token.renew_at.is_some_and(|time| time <= Instant::now()));
         if let Some(oauth) = self.oauth.as_ref().filter(|_| is_due) {

@@ -6,25 +6,28 @@ use std::sync::Arc;
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use icefold_base::config::Config;
 use icefold_base::settings::{self, Scope, Work};
-use icefold_base::{Error, ErrorKind, Result, error};
+use icefold_base::{Error, ErrorKind, Result, bail, error};
 use icefold_storage::Stores;
 use icefold_storage::http::Trust;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::Method;
+use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use super::auth::Auth;
-use super::exchange::{Answer, Lost, exchange};
+use super::aws::{self, Operation};
+use super::endpoints::Endpoints;
+use crate::exchange::{Answer, Lost, exchange};
 
 /// A catalog that has said how it is configured.
 pub(super) struct Client {
     pub(super) config: Config,
     pub(super) stores: Arc<Stores>,
-    /// The tokens that came with tables, by their paths. They stand in for the catalog's in commits and reports.
+    /// The tokens that came with tables, by their paths. They stand in for the catalog's in commits, reports and signing.
     pub(super) table_tokens: Mutex<HashMap<String, String>>,
+    pub(super) endpoints: Endpoints,
     /// Up to and with the prefix.
     base: String,
     headers: HeaderMap,
@@ -47,22 +50,30 @@ impl Client {
             defaults: Config,
             #[serde(default)]
             overrides: Config,
+            endpoints: Option<Vec<String>>,
         }
         let first = Self::new(own.clone(), "", icefold_storage::http::client(own, "rest", 1, Trust::Bundle)?)?;
         let query = own.get(&["warehouse"]).map(|name| format!("?warehouse={}", escape(name))).unwrap_or_default();
         let given: Configuration = first.parse(&first.send(Method::GET, &format!("config{query}"), None).await?)?;
         let config = given.defaults.with(own).with(&given.overrides);
         let prefix = config.get(&["prefix"]).map(|prefix| format!("{}/", prefix.trim_matches('/'))).unwrap_or_default();
-        let client = Self::new(config, &prefix, first.http.clone())?;
+        let endpoints = Endpoints::new(&given.endpoints.unwrap_or_default());
+        let client = Self { endpoints, ..Self::new(config, &prefix, first.http.clone())? };
+        // Such a token opens far more than the catalog, so only the user may choose to send it.
+        if client.auth.issuer().is_some() && client.auth.issuer() != first.auth.issuer() {
+            bail!(Denied, "the server asks for a token of Google's or Entra's; to send it one, set auth.type yourself");
+        }
         // The token that served so far still does.
-        let keeps_auth = client.config.only(&Auth::PROPERTIES) == own.only(&Auth::PROPERTIES);
+        let keeps_auth = client.config.only(&Auth::PROPERTIES) == first.config.only(&Auth::PROPERTIES);
         Ok(if keeps_auth { Self { auth: first.auth, ..client } } else { client })
     }
 
     fn new(config: Config, prefix: &str, http: reqwest::Client) -> Result<Self> {
+        let config = aws::defaults(&config).with(&config);
         settings::check(Scope::Rest, Work::Any, &config.0)?;
         let uri = config.get(&["uri"]).unwrap_or_default().trim_end_matches('/');
         let mut headers = HeaderMap::new();
+        // A server that is offered `remote-signing` too may choose it, which is slower and of no use to a cluster.
         headers.insert("x-iceberg-access-delegation", HeaderValue::from_static("vended-credentials"));
         for (name, value) in config.0.iter().filter_map(|(key, value)| Some((key.strip_prefix("header.")?, value))) {
             let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
@@ -74,6 +85,7 @@ impl Client {
         Ok(Self {
             stores: Arc::new(Stores::new(&config.0)),
             table_tokens: Mutex::default(),
+            endpoints: Endpoints::default(),
             base,
             headers,
             http,
@@ -88,19 +100,46 @@ impl Client {
         Vec::from_iter(levels.iter().map(|level| escape(level))).join(separator)
     }
 
+    /// The address of `path`, which follows the prefix.
+    pub(super) fn url(&self, path: &str) -> String {
+        format!("{}{path}", self.base)
+    }
+
     /// Only a GET is ever sent again once it may have had an effect.
     pub(super) async fn send(&self, method: Method, path: &str, body: Option<&Json>) -> Result<Answer, Lost> {
-        let mut may_renew = true;
+        self.endpoints.check(&method, path)?;
         let of_table = self.table_tokens.lock().get(path.strip_suffix("/metrics").unwrap_or(path)).cloned();
         let of_table = of_table.filter(|_| method == Method::POST);
+        let request = || self.request(method.clone(), &self.url(path), body);
+        self.send_authorized(request, of_table.as_deref(), method == Method::GET).await
+    }
+
+    /// Posts `body` to the signer of the table at `path`. That has no effect, so it may be sent again.
+    pub(super) async fn ask_signer(&self, url: &str, path: &str, headers: &HeaderMap, body: &Json) -> Result<Answer> {
+        let of_table = self.table_tokens.lock().get(path).cloned();
+        let request = || self.request(Method::POST, url, Some(body)).headers(headers.clone());
+        Ok(self.send_authorized(request, of_table.as_deref(), true).await?)
+    }
+
+    fn request(&self, method: Method, url: &str, body: Option<&Json>) -> RequestBuilder {
+        let request = self.http.request(method, url).headers(self.headers.clone());
+        match body {
+            Some(body) => request.header(CONTENT_TYPE, "application/json").body(body.to_string()),
+            None => request,
+        }
+    }
+
+    /// If the catalog's token is refused, the request is sent once more with a new one.
+    async fn send_authorized(
+        &self,
+        make_request: impl Fn() -> RequestBuilder + Send + Sync,
+        of_table: Option<&str>,
+        is_repeatable: bool,
+    ) -> Result<Answer, Lost> {
+        let mut may_renew = true;
         loop {
-            let mut request =
-                self.http.request(method.clone(), format!("{}{path}", self.base)).headers(self.headers.clone());
-            if let Some(body) = body {
-                request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
-            }
-            let (request, token) = self.auth.authorize(&self.http, request, of_table.as_deref()).await?;
-            let answer = exchange(&self.http, request, method == Method::GET).await?;
+            let (request, token) = self.auth.authorize(&self.http, make_request(), of_table).await?;
+            let answer = exchange(&self.http, request, is_repeatable).await?;
             if !([401, 419].contains(&answer.status)
                 && of_table.is_none()
                 && std::mem::take(&mut may_renew)
@@ -108,6 +147,14 @@ impl Client {
             {
                 return Ok(Answer { token, ..answer });
             }
+        }
+    }
+
+    /// Fails with advice if `answer` refuses what this server is known not to do.
+    pub(super) fn check_known_limit(&self, operation: Operation, answer: &Answer) -> Result<()> {
+        match aws::advice(&self.config, operation).filter(|_| [400, 405, 406, 501].contains(&answer.status)) {
+            Some(advice) => self.check(answer).map_err(|error| error!(Unsupported, "{error}; {advice}")),
+            None => Ok(()),
         }
     }
 

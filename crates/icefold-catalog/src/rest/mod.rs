@@ -1,10 +1,10 @@
 //! The REST catalog. See <https://iceberg.apache.org/rest-catalog-spec/>.
 
 mod auth;
+mod aws;
 mod client;
-mod exchange;
-#[cfg(feature = "s3")]
-mod sigv4;
+mod endpoints;
+mod signer;
 mod tables;
 
 use std::collections::HashMap;
@@ -22,8 +22,10 @@ use reqwest::Method;
 use serde_json::{Value as Json, json};
 use tokio::sync::OnceCell;
 
+use self::aws::Operation;
 use self::client::{Client, escape};
-use self::exchange::Answer;
+use self::endpoints::ANY_TABLE;
+use crate::exchange::{self, Answer};
 
 pub(super) struct RestCatalog {
     name: String,
@@ -91,7 +93,9 @@ impl RestCatalog {
     async fn remove(&self, table: &TableName, purges: bool) -> Result<bool> {
         self.with_client(|client| async move {
             let path = format!("{}?purgeRequested={purges}", self.table_path(client, table)?);
-            unless(404, client, &client.send(Method::DELETE, &path, None).await?)
+            let answer = client.send(Method::DELETE, &path, None).await?;
+            client.check_known_limit(if purges { Operation::Purge } else { Operation::Drop }, &answer)?;
+            unless(404, client, &answer)
         })
         .await
     }
@@ -147,7 +151,11 @@ impl RestCatalog {
 
     /// `default` is made on demand, and here a namespace must be there before its tables.
     async fn make_default_namespace(&self, client: &Client, namespace: &str) -> Result<()> {
-        if namespace == "default" && client.send(Method::GET, "namespaces/default", None).await?.status == 404 {
+        let path = "namespaces/default";
+        if namespace == "default"
+            && client.endpoints.allows(&Method::GET, path)
+            && client.send(Method::GET, path, None).await?.status == 404
+        {
             self.create_namespace(namespace).await?;
         }
         Ok(())
@@ -186,12 +194,15 @@ impl Catalog for RestCatalog {
     async fn stage(&self, draft: &TableVersion) -> Result<Option<Described>> {
         self.with_client(|client| async move {
             let (table, body) = (draft.name(), tables::creation(draft, true));
+            // The rows would be written for a commit that cannot be made.
+            client.endpoints.check(&Method::POST, ANY_TABLE)?;
             self.make_default_namespace(client, &table.namespace).await?;
             let path = format!("{}/tables", self.namespace_path(client, &table.namespace));
             let answer = client.send(Method::POST, &path, Some(&body)).await?;
             if answer.status == 409 {
                 bail!(AlreadyExists, "table {table} already exists");
             }
+            client.check_known_limit(Operation::StageCreate, &answer)?;
             let staged = tables::described(client, self.table_path(client, table)?, &answer);
             staged
                 .map(Some)
@@ -266,7 +277,11 @@ impl Catalog for RestCatalog {
     async fn create_namespace(&self, namespace: &str) -> Result<bool> {
         let body = json!({"namespace": self.levels(namespace), "properties": {}});
         self.with_client(|client| async move {
-            unless(409, client, &client.send(Method::POST, "namespaces", Some(&body)).await?)
+            let answer = client.send(Method::POST, "namespaces", Some(&body)).await?;
+            if namespace.contains('.') {
+                client.check_known_limit(Operation::CreateNestedNamespace, &answer)?;
+            }
+            unless(409, client, &answer)
         })
         .await
     }
@@ -287,8 +302,9 @@ impl Catalog for RestCatalog {
     async fn register_table(&self, table: &TableName, metadata_location: &str) -> Result<bool> {
         let body = json!({"name": table.name, "metadata-location": metadata_location});
         self.with_client(|client| async move {
-            self.make_default_namespace(client, &table.namespace).await?;
             let path = format!("{}/register", self.namespace_path(client, &table.namespace));
+            client.endpoints.check(&Method::POST, &path)?;
+            self.make_default_namespace(client, &table.namespace).await?;
             unless(409, client, &client.send(Method::POST, &path, Some(&body)).await?)
         })
         .await
@@ -298,8 +314,11 @@ impl Catalog for RestCatalog {
         let identifier = |own: &TableName| json!({"namespace": self.levels(&own.namespace), "name": own.name});
         let body = json!({"source": identifier(table), "destination": identifier(to)});
         self.with_client(|client| async move {
+            client.endpoints.check(&Method::POST, "tables/rename")?;
             self.make_default_namespace(client, &to.namespace).await?;
-            unless(409, client, &client.send(Method::POST, "tables/rename", Some(&body)).await?)
+            let answer = client.send(Method::POST, "tables/rename", Some(&body)).await?;
+            client.check_known_limit(Operation::Rename, &answer)?;
+            unless(409, client, &answer)
         })
         .await
     }
@@ -312,14 +331,20 @@ impl Catalog for RestCatalog {
         self.remove(table, true).await.map(drop)
     }
 
+    fn check_takes_commits(&self) -> Result<()> {
+        let checked = self.client.get().map_or(Ok(()), |client| client.endpoints.check(&Method::POST, ANY_TABLE));
+        checked.map_err(|cause| cause.context(format_args!("catalog {}", self.name)))
+    }
+
     fn reads_metadata(&self) -> bool {
         true
     }
 
     fn takes_reports(&self) -> bool {
-        self.client
-            .get()
-            .is_some_and(|client| !matches!(client.config.flag(&["rest-metrics-reporting-enabled"]), Ok(Some(false))))
+        self.client.get().is_some_and(|client| {
+            client.endpoints.allows(&Method::POST, &format!("{ANY_TABLE}/metrics"))
+                && !matches!(client.config.flag(&["rest-metrics-reporting-enabled"]), Ok(Some(false)))
+        })
     }
 
     async fn report(&self, table: &TableName, report: &Json) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use iceberg::TableUpdate;
 use icefold_base::config::Config;
 use icefold_base::{Result, bail};
-use icefold_storage::cloud::Granted;
+use icefold_storage::cloud::{Granted, remote_signing};
 use icefold_table::TableVersion;
 use icefold_table::catalog::{Commit, Described};
 use reqwest::Method;
@@ -13,7 +13,8 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::client::Client;
-use super::exchange::Answer;
+use super::signer::{self, TableSigner};
+use crate::exchange::Answer;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -22,6 +23,7 @@ struct Loaded {
     metadata: Json,
     config: Option<Config>,
     storage_credentials: Option<Vec<Prefixed>>,
+    remote_signing_config: Option<signer::Extras>,
 }
 
 #[derive(Deserialize)]
@@ -39,6 +41,15 @@ struct Prefixed {
 impl Loaded {
     fn take_grant(&mut self) -> Granted {
         let mut config = self.config.take().unwrap_or_default();
+        // In the spelling that is looked up first, so that they override the catalog's in either.
+        for keys in [signer::URI, signer::ENDPOINT] {
+            if let Some(value) = config.get(&keys).map(String::from) {
+                config.0.insert(keys[0].into(), value);
+            }
+        }
+        if self.remote_signing_config.is_some() {
+            config.0.entry("s3.remote-signing-enabled".into()).or_insert_with(|| "true".into());
+        }
         config.0.retain(|key, _| {
             ["s3.", "client.", "http-client.", "gcs.", "adls."].iter().any(|store| key.starts_with(store))
         });
@@ -59,29 +70,40 @@ pub(super) fn described(client: &Arc<Client>, path: String, answer: &Answer) -> 
     if client.config.with(&own).get(&["scan-planning-mode"]).is_some_and(|mode| mode.eq_ignore_ascii_case("server")) {
         bail!(Unsupported, "scan-planning-mode is server, and only the client's own planning is supported");
     }
-    match own.get(&["token"]) {
-        Some(token) => client.table_tokens.lock().insert(path.clone(), token.into()),
-        None if !own.under("urn:ietf:params:oauth:token-type:").is_empty() => {
-            bail!(Unsupported, "the table comes with a token to exchange, which is not supported")
-        }
-        None => client.table_tokens.lock().remove(&path),
-    };
+    keep_token(client, &path, &own)?;
     let (granted, mut stores) = (loaded.take_grant(), client.stores.clone());
-    if !granted.config.0.is_empty() || !granted.by_prefix.is_empty() {
+    if !granted.config.0.is_empty() || !granted.by_prefix.is_empty() || remote_signing::is_asked_for(&client.config)? {
+        let signer = Arc::new(TableSigner::new(client, &path, loaded.remote_signing_config.take())?);
         let client = client.clone();
         let renew = move || {
             let (client, path) = (client.clone(), path.clone());
-            Box::pin(
-                async move { Ok(client.parse::<Loaded>(&client.send(Method::GET, &path, None).await?)?.take_grant()) },
-            ) as _
+            Box::pin(async move { granted_again(&client, &path).await }) as _
         };
-        stores = Arc::new(stores.with_grant(granted, Box::new(renew)));
+        stores = Arc::new(stores.with_grant_and_signer(granted, Box::new(renew), signer));
     }
     Ok(Described {
         location: loaded.metadata_location.unwrap_or_default(),
         metadata: Some(loaded.metadata),
         stores: Some(stores),
     })
+}
+
+async fn granted_again(client: &Client, path: &str) -> Result<Granted> {
+    let mut loaded: Loaded = client.parse(&client.send(Method::GET, path, None).await?)?;
+    keep_token(client, path, &loaded.config.clone().unwrap_or_default())?;
+    Ok(loaded.take_grant())
+}
+
+/// Keeps the token in `own`, which came with the table at `path`.
+fn keep_token(client: &Client, path: &str, own: &Config) -> Result<()> {
+    match own.get(&["token"]) {
+        Some(token) => client.table_tokens.lock().insert(path.into(), token.into()),
+        None if !own.under("urn:ietf:params:oauth:token-type:").is_empty() => {
+            bail!(Unsupported, "the table comes with a token to exchange, which is not supported")
+        }
+        None => client.table_tokens.lock().remove(path),
+    };
+    Ok(())
 }
 
 /// The request that creates `draft`, or that only prepares to.

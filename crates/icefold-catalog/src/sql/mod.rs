@@ -14,6 +14,7 @@ use icefold_table::TableName;
 use icefold_table::catalog::{Catalog, Commit, CommitOutcome};
 
 use self::database::{Database, Failed};
+use crate::defaults::{folder_name, table_folder};
 
 /// A catalog in SQLite or PostgreSQL.
 #[derive(Debug)]
@@ -129,9 +130,7 @@ impl Catalog for SqlCatalog {
                 bail!(Invalid, "catalog {} has no warehouse; set one, or give the table a LOCATION", self.name)
             }
         };
-        let is_unique = self.config.flag(&["unique-table-location"])?.unwrap_or(false);
-        let suffix = if is_unique { format!("-{}", uuid::Uuid::new_v4().simple()) } else { String::new() };
-        Ok(format!("{folder}/{}{suffix}", folder_name(&table.name)))
+        table_folder(&self.config, &folder, &table.name)
     }
 
     async fn properties_of_new_table(&self, given: HashMap<String, String>) -> Result<HashMap<String, String>> {
@@ -156,25 +155,5 @@ impl Catalog for SqlCatalog {
     async fn drop_table(&self, table: &TableName) -> Result<bool> {
         let sql = "DELETE FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3";
         Ok(self.metadata_location(table).await?.is_some() && self.change(sql, &[&table.namespace, &table.name]).await?)
-    }
-}
-
-/// A name as one path segment, which cannot lead out of its parent.
-fn folder_name(name: &str) -> String {
-    let spell = |(at, c): (usize, char)| match c {
-        _ if c.is_alphanumeric() || c == '_' || c == '-' || (c == '.' && at > 0) => c.into(),
-        _ => c.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect::<String>(),
-    };
-    name.char_indices().map(spell).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_name_stays_one_folder() {
-        assert_eq!(folder_name("../x y"), "%2E.%2Fx%20y");
-        assert_eq!(folder_name("Größe_1.a"), "Größe_1.a");
     }
 }

@@ -16,11 +16,11 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::file::statistics::Statistics;
 use parquet::schema::types::ColumnDescPtr;
 
-const MICROS_PER_DAY: i64 = 86_400_000_000;
+pub(super) const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// 15 October 1582, in days since 1970.
-const FIRST_GREGORIAN_DAY: i64 = -141_427;
+pub(super) const FIRST_GREGORIAN_DAY: i64 = -141_427;
 /// 1 January 1900. Before it, Java's old and new time zones have other offsets.
-const FIRST_AGREED_DAY: i64 = -25_567;
+pub(super) const FIRST_AGREED_DAY: i64 = -25_567;
 /// 1 January 1970 as astronomers number days, which INT96 does too.
 const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 

@@ -9,7 +9,7 @@ use iceberg::spec::{Literal, NestedField, NestedFieldRef, Transform, Type};
 use icefold_base::{Result, bail, error};
 use icefold_table::Value;
 use icefold_table::partition::{Partition, Spec};
-use icefold_table::schema::with_nulls_of;
+use icefold_table::schema::{variant, with_nulls_of};
 use icefold_table::value::relabel;
 
 use super::calendar::Rebase;
@@ -24,6 +24,8 @@ pub(super) enum Recipe {
     Leaf(usize, DataType),
     /// From a Parquet column of dates or times in the old calendar.
     Rebased(usize, DataType, Rebase),
+    /// From all that a variant is stored in.
+    Variant,
     /// From a struct, list or map, part by part.
     Nested(DataType, Vec<Part>),
 }
@@ -71,6 +73,7 @@ impl Planner<'_> {
                     None => Recipe::Leaf(leaf, data_type),
                 });
             }
+            (Type::Variant(_), _, DataType::Struct(_)) => return Ok(Recipe::Variant),
             (Type::Struct(inner), DataType::Struct(types), DataType::Struct(_)) => {
                 let children = inner.fields().iter().zip(types);
                 children
@@ -133,6 +136,7 @@ impl Recipe {
     pub(super) fn mark_leaves(&self, source: &FileField, wanted: &mut [Option<DataType>]) {
         match self {
             Self::Constant(_) => {}
+            Self::Variant => mark_all(source, wanted),
             Self::Leaf(leaf, data_type) | Self::Rebased(leaf, data_type, _) => wanted[*leaf] = Some(data_type.clone()),
             Self::Nested(_, parts) if parts.iter().all(|part| part.source.is_none()) => mark_cheapest(source, wanted),
             Self::Nested(_, parts) => {
@@ -142,6 +146,13 @@ impl Recipe {
             }
         }
     }
+}
+
+fn mark_all(source: &FileField, wanted: &mut [Option<DataType>]) {
+    if source.children.is_empty() {
+        wanted[source.leaves.start] = Some(source.arrow.data_type().clone());
+    }
+    source.children.iter().for_each(|child| mark_all(child, wanted));
 }
 
 fn mark_cheapest(source: &FileField, wanted: &mut [Option<DataType>]) {
@@ -175,6 +186,7 @@ impl Part {
         Ok(match recipe {
             Recipe::Leaf(_, data_type) => convert(array, data_type)?,
             Recipe::Rebased(_, data_type, rebase) => rebase.apply(&convert(array, data_type)?)?,
+            Recipe::Variant => variant::from_stored(array)?,
             Recipe::Nested(DataType::Struct(fields), parts) => {
                 let columns = make_all(parts, array.as_struct().columns(), rows)?;
                 // DataFusion reads a field without looking at its struct's nulls.

@@ -4,13 +4,10 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 use iceberg::spec::{MappedField, NameMapping};
 use icefold_base::{Result, bail};
-use icefold_table::footer::OpenFile;
-use icefold_table::manifest::DataFile;
-use icefold_table::schema::{LAST_UPDATED_SEQUENCE_NUMBER, ROW_ID};
-use icefold_table::{TableVersion, name_mapping};
+use icefold_table::TableVersion;
 use parquet::arrow::{PARQUET_FIELD_ID_META_KEY, parquet_to_arrow_schema};
 use parquet::schema::types::SchemaDescriptor;
 
@@ -31,31 +28,42 @@ pub struct FileField {
 
 /// The top-level fields. A file without field ids gets them from `mapping`.
 pub fn fields(schema: &SchemaDescriptor, mapping: Option<&NameMapping>) -> Result<Vec<FileField>> {
-    let has_ids = schema.root_schema().get_fields().iter().any(|field| field.get_basic_info().has_id());
-    match mapping {
-        _ if has_ids => describe_all(schema, None),
-        Some(mapping) => by_name(schema, mapping),
-        None => bail!(
-            Unsupported,
-            "it has no field ids and the table has no schema.name-mapping.default, so its columns cannot be told apart"
-        ),
-    }
+    of_parquet(schema, mapping, false)
 }
 
 /// The top-level fields, with ids from `mapping` even if the file has its own.
 pub fn by_name(schema: &SchemaDescriptor, mapping: &NameMapping) -> Result<Vec<FileField>> {
-    describe_all(schema, Some(mapping.fields().iter().collect()))
+    of_parquet(schema, Some(mapping), true)
 }
 
-fn describe_all(schema: &SchemaDescriptor, mapped: Option<Vec<&MappedField>>) -> Result<Vec<FileField>> {
-    let mut next_leaf = 0;
-    let arrow = parquet_to_arrow_schema(schema, None)?;
-    let fields =
-        arrow.fields().iter().map(|field| describe(field, field.name(), mapped.as_deref(), &mut next_leaf)).collect();
-    if next_leaf != schema.num_columns() {
+fn of_parquet(schema: &SchemaDescriptor, mapping: Option<&NameMapping>, is_by_name: bool) -> Result<Vec<FileField>> {
+    let fields = of_arrow(parquet_to_arrow_schema(schema, None)?.fields(), mapping, is_by_name)?;
+    if fields.last().map_or(0, |last| last.leaves.end) != schema.num_columns() {
         bail!(Unsupported, "its schema has a shape that is not supported");
     }
     Ok(fields)
+}
+
+pub(super) fn of_arrow(fields: &Fields, mapping: Option<&NameMapping>, is_by_name: bool) -> Result<Vec<FileField>> {
+    let mapped = match mapping {
+        _ if has_ids(fields) && !is_by_name => None,
+        Some(mapping) => Some(Vec::from_iter(mapping.fields())),
+        None => bail!(
+            Unsupported,
+            "it has no field ids and the table has no schema.name-mapping.default, so its columns cannot be told apart"
+        ),
+    };
+    let mut next_leaf = 0;
+    Ok(fields.iter().map(|field| describe(field, field.name(), mapped.as_deref(), &mut next_leaf)).collect())
+}
+
+pub(super) fn has_ids(fields: &Fields) -> bool {
+    fields.iter().any(|field| field.metadata().contains_key(PARQUET_FIELD_ID_META_KEY))
+}
+
+/// `field` with its id where the parquet crate puts it.
+pub(super) fn with_id(field: Field, id: Option<i64>) -> Field {
+    field.with_metadata(id.map(|id| (PARQUET_FIELD_ID_META_KEY.into(), id.to_string())).into_iter().collect())
 }
 
 fn describe(arrow: &FieldRef, name: &str, siblings: Option<&[&MappedField]>, next_leaf: &mut usize) -> FileField {
@@ -112,22 +120,6 @@ pub(super) fn check_ids(stored: &[FileField], table: &TableVersion) -> Result<()
         }
     }
     Ok(())
-}
-
-/// Whether a file has values of a column that the table does not have, or no longer has.
-pub async fn has_dropped_columns(table: &TableVersion, file: &DataFile) -> Result<bool> {
-    let opened = OpenFile::open(table.storage(), file).await?;
-    let stored = fields(opened.metadata.file_metadata().schema_descr(), name_mapping::of(table)?.as_ref())?;
-    let is_known =
-        |id| table.schema().field_by_id(id).is_some() || [ROW_ID, LAST_UPDATED_SEQUENCE_NUMBER].contains(&id);
-    let mut waiting = Vec::from_iter(&stored);
-    while let Some(field) = waiting.pop() {
-        if field.children.is_empty() && !field.id.is_some_and(is_known) {
-            return Ok(true);
-        }
-        waiting.extend(&field.children);
-    }
-    Ok(false)
 }
 
 /// The primitive with this id that is reached through structs alone.

@@ -1,35 +1,44 @@
-//! Reads Parquet files as the table's current columns, resolved by field id.
+//! Reads data files as the table's current columns, resolved by field id.
 
+mod avro;
 pub mod calendar;
 mod coded;
 mod conform;
 mod deleted_rows;
+mod dropped_columns;
 mod file_plan;
 pub mod file_schema;
 mod locations;
+mod old_times;
+#[cfg(feature = "orc")]
+pub mod orc;
+mod other_formats;
 mod page_sizes;
 mod plain;
 mod prune;
+mod row_counts;
+mod row_file;
 mod row_group;
 mod sieve;
 mod statistics;
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Instant;
 
 use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 pub use conform::default_values;
 pub use deleted_rows::DeletedRows;
+pub use dropped_columns::has_dropped_columns;
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use iceberg::spec::{NameMapping, NestedFieldRef};
 use icefold_base::resources::spawn;
 use icefold_base::temp_space::TempSpace;
-use icefold_base::{Result, error};
+use icefold_base::{Result, damage};
 use icefold_storage::local_path;
 use icefold_table::footer::OpenFile;
 use icefold_table::manifest::Entry;
@@ -40,6 +49,7 @@ use icefold_table::{TableVersion, name_mapping};
 pub use locations::FileNumbers;
 pub(crate) use prune::bloom_filter;
 use roaring::RoaringBitmap;
+pub use row_counts::check_row_counts;
 pub(crate) use statistics::sound_column_index;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
@@ -186,8 +196,10 @@ impl Reader {
         let start = move |split: Split| {
             let path = split.entry.file.path.clone();
             let batches = match local_path(&path) {
-                Some(_) => reader.read_with_positions(split),
-                None => batches(path.clone(), spawn(guarded(Cursor::open_ahead(reader.clone(), split)))),
+                None if split.entry.file.is_parquet() => {
+                    batches(path.clone(), spawn(guarded(Cursor::open_ahead(reader.clone(), split))))
+                }
+                _ => reader.read_with_positions(split),
             };
             reader.without(deleted.of(&path), path, batches)
         };
@@ -206,6 +218,10 @@ impl Reader {
         ids: &[i32],
     ) -> Result<Vec<(u64, Vec<Option<Summary>>)>> {
         let summarize = async {
+            if !entry.file.is_parquet() {
+                let stripes = other_formats::stripes(self.table.storage(), &entry.file).await?;
+                return Ok(stripes.into_iter().map(|rows| (rows, vec![None; ids.len()])).collect());
+            }
             let file = OpenFile::open(self.table.storage(), &entry.file).await?;
             Ok(prune::summaries(&FilePlan::new(self.clone(), entry.clone(), file)?, ids))
         };
@@ -234,7 +250,12 @@ impl Reader {
     }
 
     pub(crate) fn read_with_positions(self: &Arc<Self>, split: Split) -> Batches {
-        batches(split.entry.file.path.clone(), guarded(Cursor::open(self.clone(), split)))
+        let path = split.entry.file.path.clone();
+        if split.entry.file.is_parquet() {
+            batches(path, guarded(Cursor::open(self.clone(), split)))
+        } else {
+            named(path, other_formats::batches(self.clone(), split))
+        }
     }
 }
 
@@ -242,15 +263,21 @@ pub(crate) type Batches = BoxStream<'static, Result<(RecordBatch, Positions)>>;
 
 fn batches(path: Arc<str>, cursor: impl Future<Output = Result<Cursor>> + Send + 'static) -> Batches {
     let batches = stream::once(cursor).map_ok(|cursor| stream::try_unfold(cursor, |cursor| guarded(cursor.next())));
+    named(path, batches.try_flatten().boxed())
+}
+
+fn named(path: Arc<str>, batches: Batches) -> Batches {
     let named = move |error: icefold_base::Error| {
         if error.to_string().contains(&*path) { error } else { error.context(format_args!("cannot read {path}")) }
     };
-    batches.try_flatten().map_err(named).boxed()
+    batches.map_err(named).boxed()
 }
 
-/// The parquet crate panics on some damaged input.
+/// The parquet and ORC crates panic on some damaged input.
 pub async fn guarded<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err(error!(Corrupt, "it is damaged")))
+    let mut work = std::pin::pin!(work);
+    let mut poll = |context: &mut Context<'_>| damage::caught(|| work.as_mut().poll(context));
+    std::future::poll_fn(|context| poll(context).unwrap_or_else(|damaged| Poll::Ready(Err(damaged)))).await
 }
 
 /// A place in a file.

@@ -2,14 +2,13 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Arc;
 
 use arrow::array::*;
-use arrow::datatypes::{DataType, UInt32Type};
+use arrow::datatypes::DataType;
 use icefold_base::{Result, bail, error};
 use icefold_storage::Ranges;
 use icefold_table::footer::OpenFile;
-use icefold_table::schema::{Strings, with_one_nan};
+use icefold_table::schema::Strings;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
 use parquet::basic::Type;
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -17,7 +16,7 @@ use parquet::file::reader::ChunkReader;
 
 use super::coded::CodedColumn;
 use super::conform::Recipe;
-use super::file_plan::FilePlan;
+use super::file_plan::{FilePlan, assemble};
 use super::page_sizes::PageSizes;
 use super::prune::Selected;
 use super::{Positions, plain, sieve};
@@ -142,7 +141,7 @@ impl RowGroupReader {
         let read = decoded.as_ref().map(|batch| if wanted == most { batch.clone() } else { batch.slice(0, wanted) });
         self.decoded = decoded.filter(|_| wanted < most).map(|batch| batch.slice(wanted, most - wanted));
         let positions = self.take_positions(wanted);
-        let rows = positions.iter().map(|range| range.len()).sum();
+        let rows: usize = positions.iter().map(|range| range.len()).sum();
         self.rows_read += rows;
         let read = match &read {
             Some(batch) if batch.num_rows() != rows => bail!(Corrupt, "a row group has more rows than the footer says"),
@@ -150,27 +149,11 @@ impl RowGroupReader {
             None => &[],
         };
 
-        let mut columns = Vec::new();
-        for ((part, coded), (field, arrow)) in
-            plan.columns.iter().zip(&mut self.coded).zip(plan.reader.fields.iter().zip(plan.reader.schema.fields()))
-        {
-            let is_dictionary = matches!(arrow.data_type(), DataType::Dictionary(..));
-            let column = match (coded, &part.recipe) {
-                (Some(coded), _) => coded.read(rows)?,
-                (_, Recipe::Constant(value)) if is_dictionary => dictionary(vec![0; rows], value.clone())?,
-                _ => part.make(&plan.stored, read, &self.arrow_leaves, rows)?,
-            };
-            let column = plan.with_lineage(field.id, column, &positions)?;
-            columns.push(match plan.reader.form.strings {
-                _ if is_dictionary && column.as_any_dictionary_opt().is_none() => {
-                    dictionary((0..rows as u32).collect(), column)?
-                }
-                Strings::Views => with_one_nan(column),
-                _ => column,
-            });
-        }
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(Some((RecordBatch::try_new_with_options(plan.reader.schema.clone(), columns, &options)?, positions)))
+        let make = |place: usize| match &mut self.coded[place] {
+            Some(coded) => coded.read(rows),
+            None => plan.columns[place].make(&plan.stored, read, &self.arrow_leaves, rows),
+        };
+        Ok(Some((assemble(&plan.reader, &plan.entry, &plan.columns, &positions, make)?, positions)))
     }
 
     fn take_positions(&mut self, mut rows: usize) -> Positions {
@@ -187,10 +170,6 @@ impl RowGroupReader {
         }
         taken
     }
-}
-
-fn dictionary(codes: Vec<u32>, values: ArrayRef) -> Result<ArrayRef> {
-    Ok(Arc::new(DictionaryArray::<UInt32Type>::try_new(codes.into(), values)?))
 }
 
 /// The size of a string column once every code is replaced by its value, which the chunk's own size says little about.

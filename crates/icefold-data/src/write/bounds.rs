@@ -7,7 +7,9 @@ use icefold_table::manifest::ColumnStats;
 use icefold_table::properties::Properties;
 use icefold_table::transform::prefix;
 use icefold_table::value::string_after;
-use icefold_table::{TableVersion, Value, uuid_order};
+use icefold_table::{TableVersion, uuid_order};
+
+pub use crate::measured::{Bounds, Measured};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum MetricsMode {
@@ -86,29 +88,6 @@ impl MetricsModes<'_> {
             None => MetricsMode::None,
         }))
     }
-}
-
-/// What is known of some values of one column.
-#[derive(Debug, Clone)]
-#[allow(missing_docs, reason = "the fields are those of a manifest's metrics")]
-pub struct Measured {
-    pub size: i64,
-    pub values: i64,
-    pub nulls: Option<i64>,
-    pub nans: Option<i64>,
-    /// Of the values that are neither null nor NaN.
-    pub bounds: Bounds,
-}
-
-/// The least and the greatest of some values.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Bounds {
-    /// There are no such values.
-    Empty,
-    /// The lower and the upper bound.
-    Between(Value, Value),
-    /// There are values, and no bounds can be given for them.
-    Unknown,
 }
 
 impl Bounds {

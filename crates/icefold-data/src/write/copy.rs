@@ -36,7 +36,7 @@ impl Copyable {
         // Small row groups are what bin-packing is there to remove, and large ones would not add up to the target.
         let healthy = (format.row_group_bytes.min(target) / 8).max(1 << 20)
             ..=(target / 5 * 2).min(format.row_group_bytes / 4 * 5);
-        if entry.file.size < *healthy.start() {
+        if entry.file.size < *healthy.start() || !entry.file.is_parquet() {
             return Ok(None);
         }
         let opened =

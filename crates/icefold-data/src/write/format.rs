@@ -87,7 +87,8 @@ impl FileFormat {
         {
             bail!(
                 Unsupported,
-                "table {} asks for {format} files in write.format.default, and only Parquet is supported",
+                "table {} asks for {format} files in write.format.default, and only Parquet can be written; set that \
+                 property to parquet",
                 table.name()
             );
         }
@@ -112,7 +113,15 @@ impl FileFormat {
         let modes = MetricsMode::for_table(table, layout)?;
         let (mut leaves, mut warnings) = (Vec::new(), Vec::new());
         for descriptor in schema.columns() {
-            let (id, path) = (descriptor.self_type().get_basic_info().id(), descriptor.path());
+            let (about, path) = (descriptor.self_type().get_basic_info(), descriptor.path());
+            // The two parts of a variant have no ids, and no metrics.
+            if !about.has_id() {
+                writer = writer.set_column_statistics_enabled(path.clone(), EnabledStatistics::None);
+                let descriptor = descriptor.clone();
+                leaves.push(Leaf { descriptor, id: -1, kind: None, metrics: MetricsMode::None, bloom_filter: None });
+                continue;
+            }
+            let id = about.id();
             let name = table.metadata().current_schema().name_by_field_id(id).unwrap_or(descriptor.name());
             let key = |property: &str| format!("write.parquet.{property}.column.{name}");
             if !properties.flag(&key("stats-enabled"), true)? {

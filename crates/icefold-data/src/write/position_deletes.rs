@@ -51,7 +51,7 @@ impl DeleteWriter {
         {
             bail!(
                 Unsupported,
-                "table {} asks for {format} files in {key}, and only Parquet is supported",
+                "table {} asks for {format} files in {key}, and only Parquet can be written; set that property to parquet",
                 table.name()
             );
         }

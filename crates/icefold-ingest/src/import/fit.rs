@@ -12,6 +12,7 @@ use icefold_table::schema::shape::same_name;
 use icefold_table::{TableVersion, Value};
 use parquet::schema::types::SchemaDescriptor;
 
+use super::footer::is_orc;
 use super::{Readers, stored};
 
 pub(super) struct Fit<'a> {
@@ -120,7 +121,7 @@ impl<'a> Fit<'a> {
             (&own, kind),
             (Binary, String) | (Fixed(16), Uuid) | (Timestamp, Timestamptz) | (Timestamptz, Timestamp)
         );
-        if stored::widen(&own, kind).is_none() && !is_unmarked {
+        if stored::widen(&own, kind).is_none() && (!is_unmarked || is_orc(self.schema)) {
             bail!(Invalid, "it stores column {} as {own}, and the table has a {kind}", file.name);
         }
         Ok(match file.arrow.data_type() {

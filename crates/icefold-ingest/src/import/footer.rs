@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use icefold_base::Result;
+use icefold_base::{ErrorKind, Result};
 use icefold_data::read::calendar;
 use icefold_data::write::{Bounds, Measured};
-use icefold_storage::{Input, Storage};
+use icefold_storage::{Input, Source, Storage};
 use icefold_table::Value;
 use icefold_table::footer::OpenFile;
 use icefold_table::predicate::Claims;
@@ -30,7 +30,14 @@ pub(super) struct Footer {
 
 impl Footer {
     pub(super) async fn read(storage: &Storage, input: &Input, schemas: &Schemas) -> Result<Self> {
-        let file = OpenFile::at(storage, &input.location, input.size).await?;
+        let file = match OpenFile::at(storage, &input.location, input.size).await {
+            Err(cause) if cause.kind() == ErrorKind::Corrupt => {
+                let start =
+                    Source::open(storage, &input.location, input.size).await?.read(0..input.size.min(3)).await?;
+                return if start == b"ORC"[..] { Self::of_orc(storage, input, schemas).await } else { Err(cause) };
+            }
+            file => file?,
+        };
         let (metadata, shifted) = (&file.metadata, calendar::shifted_columns(&file).await?);
         let own = metadata.file_metadata().schema_descr_ptr();
         let mut leaves = vec![Measured::NOTHING; own.num_columns()];
@@ -45,13 +52,39 @@ impl Footer {
         if !split_offsets.is_sorted_by(|a, b| a < b) {
             split_offsets.clear();
         }
-        let mut schemas = schemas.lock();
-        let schema = schemas.iter().position(|known| **known == *own).unwrap_or_else(|| {
-            schemas.push(own);
-            schemas.len() - 1
-        });
-        Ok(Self { schema, rows: file.rows(), split_offsets, leaves, shifted_column })
+        Ok(Self { schema: place_among(schemas, own), rows: file.rows(), split_offsets, leaves, shifted_column })
     }
+
+    #[cfg(feature = "orc")]
+    async fn of_orc(storage: &Storage, input: &Input, schemas: &Schemas) -> Result<Self> {
+        let file = icefold_data::read::orc::OrcFile::open(storage, &input.location, input.size).await?;
+        let columns = arrow::datatypes::Schema::new(file.columns().clone());
+        let own = parquet::arrow::ArrowSchemaConverter::new().schema_root(ORC_ROOT).convert(&columns)?;
+        let (rows, leaves) = (file.stripe_starts().map(|stripe| stripe.1).sum(), file.measures());
+        let split_offsets = file.stripe_starts().map(|stripe| stripe.0 as i64).collect();
+        file.check_times().await?;
+        Ok(Self { schema: place_among(schemas, own.into()), rows, split_offsets, leaves, shifted_column: None })
+    }
+
+    #[cfg(not(feature = "orc"))]
+    async fn of_orc(_storage: &Storage, _input: &Input, _schemas: &Schemas) -> Result<Self> {
+        Err(icefold_base::Error::left_out("reading ORC", "orc"))
+    }
+}
+
+fn place_among(schemas: &Schemas, own: Arc<SchemaDescriptor>) -> usize {
+    let mut schemas = schemas.lock();
+    schemas.iter().position(|known| **known == *own).unwrap_or_else(|| {
+        schemas.push(own);
+        schemas.len() - 1
+    })
+}
+
+/// An ORC file's columns are described as those of a Parquet file would be, under this name.
+const ORC_ROOT: &str = "icefold.orc";
+
+pub(super) fn is_orc(schema: &SchemaDescriptor) -> bool {
+    schema.name() == ORC_ROOT
 }
 
 /// No footer counts NaNs. A bound that may be wrong is left out.

@@ -1,7 +1,8 @@
-//! Makes Parquet files that lie in Hive's layout part of a table, where they are and from their footers alone.
+//! Makes Parquet and ORC files that lie in Hive's layout part of a table, where they are.
 
 mod fit;
 mod footer;
+mod listing;
 mod mapping;
 mod paths;
 mod receipt;
@@ -22,6 +23,7 @@ use icefold_table::partition::Partition;
 use icefold_table::scan::ScanTask;
 use icefold_table::schema::shape::{Clash, Shape, same_name};
 use icefold_table::{Definition, TableName, TableVersion};
+pub use listing::Listing;
 use parquet::schema::types::SchemaDescriptor;
 pub use receipt::Receipt;
 
@@ -34,6 +36,8 @@ pub struct Folder {
     filter: Vec<(String, String)>,
     /// The partition columns, as the first file's path spells them.
     keys: Vec<String>,
+    /// The other columns in their order, if a Metastore gives them.
+    columns: Vec<String>,
     files: Vec<(Input, Vec<Option<String>>, Footer)>,
     /// Each that any file has, with the first such file. [`Footer::schema`] is a place in this.
     schemas: Vec<(Arc<SchemaDescriptor>, Arc<str>)>,
@@ -70,27 +74,12 @@ pub struct FolderScan {
 impl Folder {
     /// Reads the footers of the files at `path` whose partition values are those of `filter`.
     pub async fn survey(storage: &Storage, path: &str, filter: &[(String, String)], at_once: usize) -> Result<Self> {
-        let (mut keys, mut chosen) = (None::<(Vec<String>, Arc<str>)>, Vec::new());
-        for input in storage.inputs(path).await? {
-            let (own, values): (Vec<String>, Vec<_>) = paths::partition_of(&input.name)?.into_iter().unzip();
-            let (known, first) = keys.get_or_insert_with(|| (own.clone(), input.location.clone()));
-            if known.len() != own.len() || !known.iter().zip(&own).all(|(a, b)| same_name(a, b)) {
-                let (other, known, own) = (&input.location, known.join(", "), own.join(", "));
-                bail!(Invalid, "{first} is partitioned by ({known}), and {other} by ({own}); name one table's folder");
-            }
-            let mut is_chosen = true;
-            for (key, wanted) in filter {
-                let Some(place) = known.iter().position(|known| same_name(known, key)) else {
-                    bail!(Invalid, "{path} is not partitioned by {key}{}", names::suggestion(key, known.iter()));
-                };
-                is_chosen &= values[place].as_deref().unwrap_or(paths::NULL_PARTITION) == wanted;
-            }
-            chosen.extend(is_chosen.then_some((input, values)));
-        }
-        if chosen.is_empty() {
-            bail!(NotFound, "{path} has no files{}", if filter.is_empty() { "" } else { " in that partition" });
-        }
+        Self::read(storage, Listing::of_folder(storage, path, filter).await?, at_once).await
+    }
 
+    /// Reads the footers of some files, so many `at_once`.
+    pub async fn read(storage: &Storage, listing: Listing, at_once: usize) -> Result<Self> {
+        let Listing { path, filter, keys, columns, files: chosen } = listing;
         let (storage, schemas) = (storage.clone().with_cache(Arc::default()), Arc::new(footer::Schemas::default()));
         let read = |(input, values): (Input, Vec<Option<String>>)| {
             let (storage, schemas) = (storage.clone(), schemas.clone());
@@ -109,13 +98,7 @@ impl Folder {
                 schemas.len() - 1
             });
         }
-        Ok(Self {
-            path: path.into(),
-            filter: filter.to_vec(),
-            keys: keys.map(|keys| keys.0).unwrap_or_default(),
-            files,
-            schemas,
-        })
+        Ok(Self { path, filter, keys, columns, files, schemas })
     }
 
     /// The columns that hold every file's, then the partition columns, and the spec of those.
@@ -183,7 +166,7 @@ impl Folder {
             self.check_calendar()?;
         }
         let (spec, sources) = paths::spec_for(table, &self.keys).map_err(|cause| cause.context(&self.path))?;
-        let mapping = mapping::for_files(table, self.schemas.iter().map(|schema| &*schema.0))?;
+        let mapping = mapping::for_files(table, &self.columns, self.schemas.iter().map(|schema| &*schema.0))?;
         let format = FileFormat::new(table, table.fields(), spec.id, &Layout::Packed)?;
         let (mut fits, mut files) = (Vec::new(), Vec::new());
         for (schema, file) in &self.schemas {
@@ -199,7 +182,10 @@ impl Folder {
             partitions.insert(texts, partition.clone());
             let columns = fits[footer.schema].metrics(&format, &footer.leaves, spec, &partition).map_err(named)?;
             let (record_count, size, split_offsets) = (footer.rows, input.size, footer.split_offsets);
-            let file = DataFile::new(input.location, partition);
+            let mut file = DataFile::new(input.location, partition);
+            if footer::is_orc(&self.schemas[footer.schema].0) {
+                file.format = "ORC".into();
+            }
             files.push(DataFile { record_count, size, split_offsets, columns, sort_order_id: Some(0), ..file });
         }
         Ok(Import { files, mapping })

@@ -12,17 +12,17 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use base64::Engine;
 use chrono::{DateTime, Offset, TimeZone};
 use icefold_base::{Result, error};
-use icefold_table::schema::UTC;
+use icefold_table::schema::{UTC, variant};
 
 /// Each value as text, or `None` for a null.
 pub fn texts(values: &ArrayRef) -> Result<Vec<Option<String>>> {
-    spelled(&with_exact_offsets(values)?).map_err(unshowable)
+    spelled(&with_exact_offsets(&with_variants_as_text(values)?)?).map_err(unshowable)
 }
 
 /// Each value as JSON, or `None` for a null.
 pub fn json(values: &ArrayRef) -> Result<Vec<Option<Vec<u8>>>> {
     let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Spellings));
-    let values = with_text_keys(&with_exact_offsets(values)?)?;
+    let values = with_text_keys(&with_exact_offsets(&with_variants_as_text(values)?)?)?;
     let field = Arc::new(Field::new("", values.data_type().clone(), true));
     let mut encoder = make_encoder(&field, &values, &options).map_err(unshowable)?;
     let encoded = (0..values.len()).map(|row| {
@@ -76,6 +76,14 @@ fn with_children(values: &ArrayRef, change: &dyn Fn(usize, &ArrayRef) -> Result<
         _ => return Ok(values.clone()),
     };
     Ok(make_array(data.into_builder().data_type(kind).child_data(children).build()?))
+}
+
+fn with_variants_as_text(values: &ArrayRef) -> Result<ArrayRef> {
+    match values.data_type() {
+        kind if variant::is_variant(kind) => Ok(Arc::new(variant::to_json(values)?)),
+        kind if kind.is_nested() => with_children(values, &|_, child| with_variants_as_text(child)),
+        _ => Ok(values.clone()),
+    }
 }
 
 /// An offset is spelled in minutes, and before about 1900 most zones had one with seconds. Such times are shown in UTC.

@@ -20,7 +20,7 @@ use reqsign_file_read_tokio::TokioFileRead;
 
 use crate::http::root_cause;
 
-/// A setting of one service, `s3` or `rest`, or else of all.
+/// A setting of one service, `s3`, `glue` or `rest`, or else of all.
 fn setting<'a>(config: &'a Config, service: &str, name: &str) -> Option<&'a str> {
     config.get(&[&format!("{service}.{name}"), &format!("client.{name}")])
 }
@@ -45,7 +45,7 @@ fn key(config: &Config, service: &str) -> Option<AwsCredential> {
 /// Fails on half a key, or half a role.
 pub fn check_keys(config: &Config, service: &str) -> icefold_base::Result<()> {
     let has_role = of_role(config, service, "role-arn", "arn").is_some();
-    if service == "s3" && !has_role && !config.under("client.assume-role.").is_empty() {
+    if service != "rest" && !has_role && !config.under("client.assume-role.").is_empty() {
         bail!(Invalid, "the catalog properties client.assume-role.* need client.assume-role.arn");
     }
     [service, "client"].into_iter().try_for_each(|scope| {
@@ -53,9 +53,9 @@ pub fn check_keys(config: &Config, service: &str) -> icefold_base::Result<()> {
     })
 }
 
-/// A setting in PyIceberg's spelling, or else among Java's for a role, which are for S3 alone.
+/// A setting in PyIceberg's spelling, or else among Java's for a role, which are not for a REST catalog.
 fn of_role<'a>(config: &'a Config, service: &str, name: &str, in_java: &str) -> Option<&'a str> {
-    let of_java = config.get(&[&format!("client.assume-role.{in_java}")]).filter(|_| service == "s3");
+    let of_java = config.get(&[&format!("client.assume-role.{in_java}")]).filter(|_| service != "rest");
     setting(config, service, name).or(of_java)
 }
 
@@ -94,7 +94,7 @@ impl Chain {
     pub(crate) const PROPERTIES: [&str; 6] =
         ["client.", "s3.access-key-id", "s3.secret-access-key", "s3.session-token", "s3.profile-name", "s3.role-"];
 
-    /// The chain for `service`, which is `s3` or `rest`. Nothing is contacted yet.
+    /// The chain for `service`, which is `s3`, `glue` or `rest`. Nothing is contacted yet.
     pub fn new(config: &Config, service: &str, region: &str) -> icefold_base::Result<Self> {
         let (context, profile) = (context(), setting(config, service, "profile-name"));
         let mut chain = match profile {
@@ -129,7 +129,7 @@ fn with_session(
 ) -> icefold_base::Result<AssumeRoleCredentialProvider> {
     let name = of_role(config, service, "role-session-name", "session-name").unwrap_or("icefold");
     role = role.with_role_session_name(name.into());
-    if service != "s3" {
+    if service == "rest" {
         return Ok(role);
     }
     if let Some(id) = config.get(&["client.assume-role.external-id"]) {

@@ -1,7 +1,7 @@
 //! Storage properties, of which those that a catalog hands out are fetched again before they expire.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,6 +12,7 @@ use object_store::CredentialProvider;
 use parking_lot::Mutex;
 
 use super::encryption;
+use super::signer::Signer;
 
 /// Asks the catalog for a table's credentials again.
 pub type Renew = Box<dyn Fn() -> BoxFuture<'static, Result<Granted>> + Send + Sync>;
@@ -30,6 +31,8 @@ pub(super) struct Grant {
     /// With the time, in milliseconds, from which it is due.
     granted: Mutex<(Granted, i64)>,
     renew: Option<tokio::sync::Mutex<Renew>>,
+    /// Set if the catalog can be asked to sign requests. It is not handed on to other processes.
+    pub(super) signer: OnceLock<Arc<dyn Signer>>,
 }
 
 fn now() -> i64 {
@@ -57,11 +60,16 @@ impl Granted {
 
 impl Grant {
     pub(super) fn fixed(base: Config) -> Self {
-        Self { base, granted: Mutex::new((Granted::default(), i64::MAX)), renew: None }
+        Self { base, granted: Mutex::new((Granted::default(), i64::MAX)), renew: None, signer: OnceLock::new() }
     }
 
     pub(super) fn extended(&self, granted: Granted, renew: Renew) -> Self {
-        Self { base: self.base.clone(), granted: Mutex::new(granted.with_due_time()), renew: Some(renew.into()) }
+        Self {
+            base: self.base.clone(),
+            granted: Mutex::new(granted.with_due_time()),
+            renew: Some(renew.into()),
+            signer: OnceLock::new(),
+        }
     }
 
     pub(super) fn prefix_of(&self, location: &str) -> String {
@@ -98,7 +106,7 @@ impl Grant {
     }
 
     /// If renewing fails, the old credentials serve for as long as the store takes them.
-    async fn renew_if_due(&self) {
+    pub(super) async fn renew_if_due(&self) {
         let is_due = || self.granted.lock().1 <= now();
         let Some(renew) = self.renew.as_ref().filter(|_| is_due()) else { return };
         let renew = renew.lock().await;

@@ -12,8 +12,13 @@ mod encryption;
 #[cfg(feature = "gcs")]
 mod gcs;
 mod grant;
+#[cfg(feature = "hdfs")]
+mod hdfs;
+pub mod remote_signing;
 #[cfg(feature = "s3")]
 mod s3;
+pub mod sign_in;
+mod signer;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -142,9 +147,10 @@ fn kind_of(root: &str) -> Result<(Scope, &str)> {
         "s3" | "s3a" | "s3n" => (Scope::S3, "s3", cfg!(feature = "s3")),
         "gs" | "gcs" => (Scope::Gcs, "gcs", cfg!(feature = "gcs")),
         "abfs" | "abfss" | "wasb" | "wasbs" => (Scope::Azure, "azure", cfg!(feature = "azure")),
+        "hdfs" | "viewfs" => (Scope::Hdfs, "hdfs", cfg!(feature = "hdfs")),
         _ => bail!(
             Unsupported,
-            "no object store is set up for {root}; the known schemes are file, s3, gs, abfs and wasb"
+            "no object store is set up for {root}; the known schemes are file, s3, gs, abfs, wasb, hdfs and viewfs"
         ),
     };
     if is_built { Ok((kind, authority)) } else { Err(Error::left_out(root, feature)) }
@@ -224,6 +230,8 @@ impl Stores {
             Scope::Gcs => gcs::store(site).map(Store::from),
             #[cfg(feature = "azure")]
             Scope::Azure => azure::store(site),
+            #[cfg(feature = "hdfs")]
+            Scope::Hdfs => hdfs::store(root, &site.config).map(Store::from),
             _ => Err(icefold_base::error!(Internal, "no store is built in for {}", site.location)),
         };
         let store = store.map_err(|cause| cause.context(format_args!("cannot use {root}")))?;

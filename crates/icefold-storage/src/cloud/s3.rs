@@ -11,6 +11,7 @@ use object_store::{Attribute, PutMultipartOptions};
 use super::aws_credentials::{self, Chain, direct_key, region_and_endpoint};
 use super::encryption::Encryption;
 use super::grant::FromProperties;
+use super::remote_signing::{self, SigningConnector};
 use super::{Site, Store, built, endpoint_url, retries};
 
 pub(super) async fn store(site: Site<'_>) -> Result<Store> {
@@ -32,13 +33,14 @@ pub(super) async fn store(site: Site<'_>) -> Result<Store> {
     let by_path =
         config.flag(&["s3.path-style-access"])?.or(config.flag(&["s3.force-virtual-addressing"])?.map(|flag| !flag));
     let by_path = by_path.unwrap_or(endpoint.is_some() || bucket.contains('.'));
+    let is_anonymous = config.flag(&["s3.anonymous"])?.unwrap_or(false);
     let mut builder = AmazonS3Builder::new()
         .with_bucket_name(bucket)
         .with_region(&region)
         .with_retry(retries())
         .with_http_connector(site.connector.clone())
         .with_virtual_hosted_style_request(!by_path)
-        .with_skip_signature(config.flag(&["s3.anonymous"])?.unwrap_or(false));
+        .with_skip_signature(is_anonymous);
     if let Some(endpoint) = endpoint {
         let mut url = endpoint_url(endpoint)?;
         match url.domain().filter(|_| !by_path).map(|domain| format!("{bucket}.{domain}")) {
@@ -58,16 +60,11 @@ pub(super) async fn store(site: Site<'_>) -> Result<Store> {
         builder = builder.with_checksum_algorithm(Checksum::SHA256);
     }
     aws_credentials::check_keys(config, "s3")?;
-    let signs_remotely =
-        config.get(&["s3.signer"]).is_some() || config.flag(&["s3.remote-signing-enabled"])? == Some(true);
-    if signs_remotely && direct_key(config, "s3").is_none() {
-        bail!(
-            Unsupported,
-            "the catalog asks for remote signing, which is not supported; have it vend credentials, or set s3.access-key-id"
-        );
-    }
     builder = match FromProperties::new(&site, |config| direct_key(config, "s3")) {
         Some(own) => builder.with_credentials(own),
+        None if !is_anonymous && remote_signing::is_asked_for(config)? => {
+            builder.with_skip_signature(true).with_http_connector(SigningConnector::new(&site, &region)?)
+        }
         None => {
             let chain = |config: &Config| Chain::new(config, "s3", &region).map(Arc::new);
             builder.with_credentials(site.shared.aws_chains.get_or_make(config.only(&Chain::PROPERTIES), chain)?)

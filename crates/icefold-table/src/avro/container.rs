@@ -69,31 +69,58 @@ impl Codec {
     }
 }
 
-/// A file whose header has been read.
-pub(crate) struct Container<'a> {
-    schema: Schema,
+/// What comes before a file's blocks.
+pub struct Header {
+    pub schema: Schema,
+    /// In bytes.
+    pub length: usize,
+    metadata: Vec<[Vec<u8>; 2]>,
     codec: Codec,
-    marker: &'a [u8],
+    marker: Vec<u8>,
+}
+
+impl Header {
+    /// From the first `bytes` of a file.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let mut rest = Decoder::new(bytes.strip_prefix(MAGIC).ok_or_else(|| error!(Corrupt, "it is no Avro file"))?);
+        let mut metadata = Vec::new();
+        let entries = rest.blocks(|entry| {
+            metadata.push([entry.bytes()?.to_vec(), entry.bytes()?.to_vec()]);
+            Some(())
+        });
+        let marker = entries.and_then(|()| rest.fixed(16)).ok_or_else(damaged)?.to_vec();
+        let length = bytes.len() - rest.remaining();
+        let header = Self { schema: Schema::Null, length, metadata, codec: Codec::Null, marker };
+        let codec = header.get("avro.codec").unwrap_or(b"null");
+        let Some(&(codec, _)) = Codec::NAMES.iter().find(|(_, name)| name.as_bytes() == codec) else {
+            bail!(Unsupported, "the Avro codec {} is not supported", String::from_utf8_lossy(codec));
+        };
+        Ok(Self { schema: Schema::parse(header.get("avro.schema").unwrap_or_default())?, codec, ..header })
+    }
+
+    /// One entry of its metadata.
+    pub fn get(&self, key: &str) -> Option<&[u8]> {
+        self.metadata.iter().find(|[own, _]| own == key.as_bytes()).map(|[_, value]| &value[..])
+    }
+
+    /// Puts the records of the next of `blocks` in `out`, and says how many they are.
+    pub fn read_block(&self, blocks: &mut Decoder<'_>, out: &mut Vec<u8>) -> Option<u64> {
+        let count = u64::try_from(blocks.long()?).ok()?;
+        self.codec.decompress(blocks.bytes()?, out)?;
+        (blocks.fixed(16)? == self.marker && count <= out.len() as u64).then_some(count)
+    }
+}
+
+/// A file in memory, whose header has been read.
+pub(crate) struct Container<'a> {
+    header: Header,
     blocks: Decoder<'a>,
 }
 
 impl<'a> Container<'a> {
     pub(crate) fn open(bytes: &'a [u8]) -> Result<Self> {
-        let mut blocks = Decoder::new(bytes.strip_prefix(MAGIC).ok_or_else(|| error!(Corrupt, "it is no Avro file"))?);
-        let (mut schema, mut codec): (&[u8], &[u8]) = (b"", b"null");
-        let header = blocks.blocks(|entry| {
-            match (entry.bytes()?, entry.bytes()?) {
-                (b"avro.schema", value) => schema = value,
-                (b"avro.codec", value) => codec = value,
-                _ => {}
-            }
-            Some(())
-        });
-        let marker = header.and_then(|()| blocks.fixed(16)).ok_or_else(damaged)?;
-        let Some(&(codec, _)) = Codec::NAMES.iter().find(|(_, name)| name.as_bytes() == codec) else {
-            bail!(Unsupported, "the Avro codec {} is not supported", String::from_utf8_lossy(codec));
-        };
-        Ok(Self { schema: Schema::parse(schema)?, codec, marker, blocks })
+        let header = Header::parse(bytes)?;
+        Ok(Self { blocks: Decoder::new(&bytes[header.length..]), header })
     }
 
     /// Calls `record` for each record, which it must read whole.
@@ -101,11 +128,9 @@ impl<'a> Container<'a> {
         let mut block = Vec::new();
         while self.blocks.remaining() > 0 {
             let mut read_block = || {
-                let count = self.blocks.long()?;
-                self.codec.decompress(self.blocks.bytes()?, &mut block)?;
-                (self.blocks.fixed(16)? == self.marker && count <= block.len() as i64).then_some(())?;
+                let count = self.header.read_block(&mut self.blocks, &mut block)?;
                 let mut decoder = Decoder::new(&block);
-                (0..count).try_for_each(|_| record(&mut decoder, &self.schema))?;
+                (0..count).try_for_each(|_| record(&mut decoder, &self.header.schema))?;
                 (decoder.remaining() == 0).then_some(())
             };
             read_block().ok_or_else(damaged)?;
@@ -114,7 +139,8 @@ impl<'a> Container<'a> {
     }
 }
 
-fn damaged() -> Error {
+/// The error for bytes that do not fit the schema.
+pub fn damaged() -> Error {
     error!(Corrupt, "it is damaged or cut short: a block cannot be decoded, or fails its checksum")
 }
 

@@ -2,21 +2,21 @@
 
 use super::{Field, Schema};
 
-pub(crate) struct Decoder<'a> {
+pub struct Decoder<'a> {
     rest: &'a [u8],
 }
 
 impl<'a> Decoder<'a> {
-    pub(crate) fn new(bytes: &'a [u8]) -> Self {
+    pub fn new(bytes: &'a [u8]) -> Self {
         Self { rest: bytes }
     }
 
-    pub(crate) fn remaining(&self) -> usize {
+    pub fn remaining(&self) -> usize {
         self.rest.len()
     }
 
     #[inline]
-    pub(crate) fn long(&mut self) -> Option<i64> {
+    pub fn long(&mut self) -> Option<i64> {
         let mut zigzag = 0u64;
         for (at, &byte) in self.rest.iter().take(10).enumerate() {
             zigzag |= u64::from(byte & 0x7F) << (7 * at);
@@ -29,19 +29,19 @@ impl<'a> Decoder<'a> {
     }
 
     #[inline]
-    pub(crate) fn fixed(&mut self, length: usize) -> Option<&'a [u8]> {
+    pub fn fixed(&mut self, length: usize) -> Option<&'a [u8]> {
         self.rest.split_off(..length)
     }
 
     #[inline]
-    pub(crate) fn bytes(&mut self) -> Option<&'a [u8]> {
+    pub fn bytes(&mut self) -> Option<&'a [u8]> {
         let length = self.long()?.try_into().ok()?;
         self.fixed(length)
     }
 
     /// The schema of the value that comes next: for a union, the branch that was written.
     #[inline]
-    pub(crate) fn branch<'s>(&mut self, schema: &'s Schema) -> Option<&'s Schema> {
+    pub fn branch<'s>(&mut self, schema: &'s Schema) -> Option<&'s Schema> {
         match schema {
             Schema::Union(branches) => branches.get(usize::try_from(self.long()?).ok()?),
             other => Some(other),
@@ -50,7 +50,7 @@ impl<'a> Decoder<'a> {
 
     /// A number or boolean that may be null.
     #[inline]
-    pub(crate) fn number(&mut self, schema: &Schema) -> Option<Option<i64>> {
+    pub fn number(&mut self, schema: &Schema) -> Option<Option<i64>> {
         match self.branch(schema)? {
             Schema::Null => Some(None),
             Schema::Long => self.long().map(Some),
@@ -61,7 +61,7 @@ impl<'a> Decoder<'a> {
 
     /// Bytes that may be null.
     #[inline]
-    pub(crate) fn binary(&mut self, schema: &Schema) -> Option<Option<&'a [u8]>> {
+    pub fn binary(&mut self, schema: &Schema) -> Option<Option<&'a [u8]>> {
         match self.branch(schema)? {
             Schema::Null => Some(None),
             Schema::Bytes => self.bytes().map(Some),
@@ -71,13 +71,13 @@ impl<'a> Decoder<'a> {
     }
 
     /// A string that may be null.
-    pub(crate) fn text(&mut self, schema: &Schema) -> Option<Option<&'a str>> {
+    pub fn text(&mut self, schema: &Schema) -> Option<Option<&'a str>> {
         self.binary(schema)?.map(std::str::from_utf8).transpose().ok()
     }
 
     /// The fields of the record that comes next. A null has none.
     #[inline]
-    pub(crate) fn fields<'s>(&mut self, schema: &'s Schema) -> Option<&'s [Field]> {
+    pub fn fields<'s>(&mut self, schema: &'s Schema) -> Option<&'s [Field]> {
         match self.branch(schema)? {
             Schema::Null => Some(&[]),
             Schema::Record(fields) => Some(fields),
@@ -87,11 +87,7 @@ impl<'a> Decoder<'a> {
 
     /// Calls `item` for each item of an array. A null has none.
     #[inline]
-    pub(crate) fn items(
-        &mut self,
-        schema: &Schema,
-        mut item: impl FnMut(&mut Self, &Schema) -> Option<()>,
-    ) -> Option<()> {
+    pub fn items(&mut self, schema: &Schema, mut item: impl FnMut(&mut Self, &Schema) -> Option<()>) -> Option<()> {
         match self.branch(schema)? {
             Schema::Null => Some(()),
             Schema::Array(items) => self.blocks(|decoder| item(decoder, items)),
@@ -100,7 +96,7 @@ impl<'a> Decoder<'a> {
     }
 
     #[inline]
-    pub(crate) fn blocks(&mut self, mut item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+    pub fn blocks(&mut self, mut item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
         loop {
             let count = self.long()?;
             if count == 0 {
@@ -109,7 +105,7 @@ impl<'a> Decoder<'a> {
             if count < 0 {
                 self.long()?;
             }
-            // Nothing that manifests repeat is empty, so this bounds the loop by the input.
+            // Nothing that Iceberg repeats is empty, so this bounds the loop by the input.
             if count.unsigned_abs() > self.rest.len() as u64 {
                 return None;
             }
@@ -117,7 +113,7 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    pub(crate) fn skip(&mut self, schema: &Schema) -> Option<()> {
+    pub fn skip(&mut self, schema: &Schema) -> Option<()> {
         match self.branch(schema)? {
             Schema::Null => Some(()),
             Schema::Boolean => self.fixed(1).map(drop),

@@ -1,4 +1,4 @@
-//! As much of Avro as manifests need.
+//! As much of Avro as manifests and data files need.
 //!
 //! The Avro crate builds a tree of values for every record and matches fields by name. That loses partition
 //! values whose names are no Avro identifier, and it cannot skip the statistics of columns that nobody asked for,
@@ -10,6 +10,7 @@ mod encode;
 mod schema;
 
 pub(crate) use container::{Codec, Container, ContainerWriter};
-pub(crate) use decode::Decoder;
+pub use container::{Header, damaged};
+pub use decode::Decoder;
 pub(crate) use encode::Encoder;
-pub(crate) use schema::{Field, Schema};
+pub use schema::{Field, Schema};

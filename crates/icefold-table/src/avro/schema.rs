@@ -7,7 +7,7 @@ use icefold_base::{Result, error};
 use serde_json::Value as Json;
 
 #[derive(Debug, Clone)]
-pub(crate) enum Schema {
+pub enum Schema {
     Null,
     Boolean,
     /// Also int and enum, which are written alike.
@@ -24,10 +24,10 @@ pub(crate) enum Schema {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Field {
+pub struct Field {
     /// The Iceberg field id, or -1.
     pub(crate) id: i32,
-    pub(crate) schema: Schema,
+    pub schema: Schema,
 }
 
 impl Schema {

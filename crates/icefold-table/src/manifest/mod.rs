@@ -128,6 +128,11 @@ impl DataFile {
         (self.path.clone(), self.content_offset)
     }
 
+    /// Whether this is in the one format that is written.
+    pub fn is_parquet(&self) -> bool {
+        &*self.format == "PARQUET"
+    }
+
     /// Whether this is a deletion vector.
     pub fn is_deletion_vector(&self) -> bool {
         self.content == Content::PositionDeletes && &*self.format == "PUFFIN"

@@ -13,7 +13,6 @@ use iceberg::spec::{Snapshot, Transform};
 use icefold_base::resources::run_all;
 use icefold_base::{Result, bail};
 use icefold_storage::Storage;
-pub use row_counts::check_row_counts;
 
 use crate::TableVersion;
 use crate::manifest::{DataFile, Entry, ManifestFile, Stats};
@@ -78,8 +77,8 @@ impl ScanTask {
             if file.key_metadata.is_some() {
                 bail!(Unsupported, "{} is encrypted, which is not supported", file.path);
             }
-            if &*file.format != "PARQUET" && !file.is_deletion_vector() {
-                bail!(Unsupported, "{} is in the {} format, and only Parquet is supported", file.path, file.format);
+            if !["PARQUET", "ORC", "AVRO"].contains(&&*file.format) && !file.is_deletion_vector() {
+                bail!(Unsupported, "{} is in the {} format, which is not supported", file.path, file.format);
             }
         }
         if u32::try_from(self.file().record_count).is_err() {

@@ -29,15 +29,3 @@ pub(super) async fn settle_doubtful_counts(table: &TableVersion, tasks: &mut [Ar
     }
     Ok(())
 }
-
-/// Fails unless each file has the rows that its task says. It is for files that leave the table unread.
-pub async fn check_row_counts(table: &TableVersion, tasks: &[Arc<ScanTask>]) -> Result<()> {
-    let check = |task: &Arc<ScanTask>| {
-        let (storage, entry) = (table.storage().clone(), task.entry.clone());
-        async move {
-            let checked = OpenFile::open(&storage, &entry.file).await.and_then(|own| own.check_rows(&entry.file));
-            checked.map_err(|cause| cause.context(format_args!("cannot read {}", entry.file.path)))
-        }
-    };
-    run_all(tasks.iter().map(check).collect(), FOOTERS_AT_ONCE).await.map(drop)
-}

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
-use iceberg::spec::{ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, StructType, Type};
+use iceberg::spec::{ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, StructType, Type, VariantType};
 use icefold_base::{Result, bail};
+
+use super::variant;
 
 /// The zone of instants unless the session sets another.
 pub const UTC: &str = "+00:00";
@@ -66,9 +68,7 @@ impl Form {
                 let entry = Fields::from(vec![self.field(&map.key_field)?, self.field(&map.value_field)?]);
                 DataType::Map(Arc::new(Field::new_struct("key_value", entry, false)), false)
             }
-            Type::Variant(_) => {
-                bail!(Unsupported, "column {} has the type variant, which is not supported", field.name)
-            }
+            Type::Variant(_) => variant::data_type(),
         };
         Ok(Field::new(&field.name, data_type, !field.required))
     }
@@ -121,6 +121,7 @@ fn iceberg_field(name: &str, data_type: &DataType, required: bool, last_id: &mut
         Utf8 | LargeUtf8 | Utf8View => PrimitiveType::String.into(),
         Binary | LargeBinary | BinaryView => PrimitiveType::Binary.into(),
         FixedSizeBinary(length) => PrimitiveType::Fixed(*length as u64).into(),
+        _ if variant::is_variant(data_type) => Type::Variant(VariantType),
         Struct(children) => StructType::new(iceberg_fields(children, last_id)?).into(),
         List(element) | LargeList(element) | FixedSizeList(element, _) => {
             ListType::new(iceberg_field("element", element.data_type(), false, last_id)?).into()

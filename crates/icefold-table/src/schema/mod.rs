@@ -4,6 +4,7 @@ mod arrow_types;
 mod column_path;
 pub mod parquet_types;
 pub mod shape;
+pub mod variant;
 
 use std::sync::Arc;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Type};
-use icefold_base::{Result, bail};
+use icefold_base::Result;
 use parquet::basic::{LogicalType, Repetition, TimeUnit, Type as Physical};
 use parquet::schema::types::{Type as ParquetType, TypePtr};
 
@@ -43,7 +43,14 @@ fn column(field: &NestedField) -> Result<TypePtr> {
             let inner = repeated("key_value", &[map.key_field.clone(), map.value_field.clone()])?;
             group.with_logical_type(Some(LogicalType::Map)).with_fields(inner).build()?
         }
-        Type::Variant(_) => bail!(Unsupported, "column {} has the type variant, which is not supported", field.name),
+        Type::Variant(_) => {
+            let part = |name| {
+                let bytes = ParquetType::primitive_type_builder(name, Physical::BYTE_ARRAY);
+                bytes.with_repetition(Repetition::REQUIRED).build().map(Arc::new)
+            };
+            let logical = LogicalType::Variant { specification_version: Some(1) };
+            group.with_logical_type(Some(logical)).with_fields(vec![part("metadata")?, part("value")?]).build()?
+        }
     }))
 }
 

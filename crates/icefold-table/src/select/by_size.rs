@@ -16,11 +16,9 @@ pub(super) fn choose(mut tasks: Vec<Arc<ScanTask>>, stay_in_partition: bool, rul
         let mut is_clustered = clustered_together(&tasks).into_iter();
         (alone, tasks) = tasks.into_iter().partition(|_| is_clustered.next() == Some(true));
         // By itself, a file keeps its bounds.
-        alone.retain(|task| is_too_large(task, rules) || has_too_many_deletes(task, rules));
+        alone.retain(|task| is_due_by_itself(task, rules));
     }
-    tasks.retain(|task| {
-        task.file().size < rules.min_file_size || is_too_large(task, rules) || has_too_many_deletes(task, rules)
-    });
+    tasks.retain(|task| task.file().size < rules.min_file_size || is_due_by_itself(task, rules));
     let mut groups = rules.pack(tasks);
     groups.retain(|group| {
         let (count, bytes) = (group.len(), bytes_of(group));
@@ -28,7 +26,7 @@ pub(super) fn choose(mut tasks: Vec<Arc<ScanTask>>, stay_in_partition: bool, rul
         let gains = !rules.needs_gain
             || !stay_in_partition
             || (rules.files_for(bytes) < count && !were_sized_together(group, rules));
-        (is_enough && gains) || group.iter().any(|task| is_too_large(task, rules) || has_too_many_deletes(task, rules))
+        (is_enough && gains) || group.iter().any(|task| is_due_by_itself(task, rules))
     });
     groups.extend(alone.into_iter().map(|task| vec![task]));
     groups
@@ -47,6 +45,10 @@ pub fn clustered_together(tasks: &[Arc<ScanTask>]) -> Vec<bool> {
         .zip(has_row_groups)
         .map(|(run, is_cut)| run.as_ref().is_some_and(|run| is_cut || counts[run] > 1))
         .collect()
+}
+
+fn is_due_by_itself(task: &ScanTask, rules: &Rules) -> bool {
+    !task.file().is_parquet() || is_too_large(task, rules) || has_too_many_deletes(task, rules)
 }
 
 /// A file that we made for this very target is as small as it gets: one huge row, say, or a target below a footer's size.

@@ -28,7 +28,9 @@ pub(super) fn register_functions(state: &mut SessionState) {
         curve::Position::new(Curve::Z).into(),
         curve::Position::new(Curve::Hilbert).into(),
     ];
-    for function in own.into_iter().chain(dates::all()).chain(assertions::all()) {
+    for function in
+        own.into_iter().chain(dates::all()).chain(assertions::all()).chain(crate::expressions::variants::all())
+    {
         if !state.scalar_functions().contains_key(function.name()) {
             state.register_udf(Arc::new(function)).ok();
         }

@@ -9,3 +9,4 @@ pub(crate) mod filter;
 pub(crate) mod keys;
 pub(crate) mod names;
 pub(crate) mod types;
+pub(crate) mod variants;

@@ -36,6 +36,9 @@ pub(crate) fn check_distinct(fields: &[NestedFieldRef]) -> Result<()> {
 
 pub(crate) fn field(name: &str, kind: &TypeName, required: bool, last_id: &mut i32) -> Result<NestedField> {
     let kind = match kind {
+        TypeName::Primitive(name, numbers) if name == "VARIANT" && numbers.is_empty() => {
+            Type::Variant(iceberg::spec::VariantType)
+        }
         TypeName::Primitive(name, numbers) => primitive(name, numbers)?.into(),
         TypeName::Struct(children) => StructType::new(fields(children, last_id)?).into(),
         TypeName::Array(element) => ListType::new(field("element", element, false, last_id)?.into()).into(),

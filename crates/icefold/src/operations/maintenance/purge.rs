@@ -9,7 +9,7 @@ use icefold_base::resources::{Resources, run_all, unless_cancelled};
 use icefold_commit::purge::keepers;
 use icefold_commit::{Change, Kind, Outcome};
 use icefold_data::deletes;
-use icefold_data::read::file_schema::has_dropped_columns;
+use icefold_data::read::has_dropped_columns;
 use icefold_sql::ast::Name;
 use icefold_table::predicate::Predicate;
 use icefold_table::scan::ScanTask;

@@ -3,11 +3,12 @@
 use arrow::datatypes::DataType::Int64;
 use icefold_base::bail;
 use icefold_ingest::cdc::{Accepted, Placeholders};
-use icefold_sql::ast::Name;
+use icefold_sql::ast::{Argument, Name};
 
 use super::{Procedure, Work, row, work};
 use crate::expressions::arguments::Arguments;
-use crate::operations::ingest::{self, ChangeSource};
+use crate::operations::ingest::hive::{self, Backup};
+use crate::operations::ingest::{self, ChangeSource, FilesOf};
 use crate::session::error::Result;
 
 const DEFAULT_BATCH_SIZE: usize = 500_000;
@@ -15,9 +16,15 @@ const DEFAULT_BATCH_SIZE: usize = 500_000;
 pub(super) const PROCEDURES: &[Procedure] = &[
     Procedure {
         name: "migrate",
-        parameters: "table, location, properties, partition_types, parallelism",
+        parameters: "table, location, properties, partition_types, parallelism, drop_backup, backup_table_name",
         columns: &[("migrated_files_count", Int64)],
         bind: migrate,
+    },
+    Procedure {
+        name: "snapshot",
+        parameters: "source_table, table, location, properties, parallelism",
+        columns: &[("imported_files_count", Int64)],
+        bind: snapshot,
     },
     Procedure {
         name: "add_files",
@@ -39,34 +46,59 @@ pub(super) const PROCEDURES: &[Procedure] = &[
     },
 ];
 
+/// The parameters of a `migrate` that is called without names as Spark's is, which has no location.
+pub(super) fn in_sparks_order(procedure: &Procedure, arguments: &[(Option<String>, Argument)]) -> Option<&'static str> {
+    let has_properties_second = matches!(arguments, [_, (None, Argument::Map(_)), ..]);
+    (procedure.name == "migrate" && has_properties_second)
+        .then_some("table, properties, drop_backup, backup_table_name, parallelism")
+}
+
 fn migrate(arguments: &Arguments) -> Result<Work> {
-    let source = (arguments.required("location", Arguments::text)?, arguments.count("parallelism")?);
-    let given = (source, arguments.columns("partition_types")?, arguments.map("properties")?);
-    work(given, |state, table, ((location, parallelism), types, properties)| async move {
+    let (parallelism, types) = (arguments.count("parallelism")?, arguments.columns("partition_types")?);
+    let (name, is_dropped) = (arguments.text("backup_table_name")?, arguments.flag("drop_backup")?);
+    let Some(location) = arguments.text("location")? else {
+        if !types.is_empty() {
+            bail!(Invalid, "partition_types goes with location; a Metastore says what the types are");
+        }
+        let given = (parallelism, arguments.map("properties")?, Backup { name, is_dropped: is_dropped == Some(true) });
+        return work(given, |state, table, (parallelism, properties, backup)| async move {
+            row([hive::migrate(&state, &table, parallelism, properties, backup).await?])
+        });
+    };
+    if name.is_some() || is_dropped.is_some() {
+        bail!(Invalid, "a folder that is given as location stays as it is, and has no backup");
+    }
+    let given = (location, parallelism, types, arguments.map("properties")?);
+    work(given, |state, table, (location, parallelism, types, properties)| async move {
         row([ingest::migrate(&state, &table, &location, parallelism, &types, properties).await?])
     })
 }
 
+fn snapshot(arguments: &Arguments) -> Result<Work> {
+    let source = arguments.required("source_table", |arguments, name| arguments.sql(name, icefold_sql::parse_name))?;
+    let given = (source, arguments.text("location")?, arguments.count("parallelism")?, arguments.map("properties")?);
+    work(given, |state, table, (source, location, parallelism, properties)| async move {
+        row([hive::snapshot(&state, (&source, &table), location.as_deref(), parallelism, properties).await?])
+    })
+}
+
 /// Spark writes a folder as `` `parquet`.`path` ``. A path alone will do too.
-fn folder_of(source: String) -> Result<String> {
+fn files_of(source: String) -> Result<FilesOf> {
     let is_format = |name: &str, known: &[&str]| known.iter().any(|known| known.eq_ignore_ascii_case(name));
     match icefold_sql::parse_name(&source).as_ref().map(|Name(parts)| &parts[..]) {
-        Ok([format, path]) if is_format(format, &["parquet"]) => Ok(path.clone()),
-        Ok([format, _]) if is_format(format, &["orc", "avro", "csv", "json"]) => {
-            bail!(Unsupported, "only Parquet files can be added where they are, and not {format}")
+        Ok([format, path]) if is_format(format, &["parquet", "orc"]) => Ok(FilesOf::Folder(path.clone())),
+        Ok([format, _]) if is_format(format, &["avro", "csv", "json"]) => {
+            bail!(Unsupported, "only Parquet and ORC files can be added where they are, and not {format}")
         }
-        Ok([_, _, ..]) if !std::path::Path::new(&source).exists() => {
-            bail!(
-                Unsupported,
-                "there is no Hive metastore to find {source} in; name its folder, as '`parquet`.`/path`'"
-            )
+        Ok(parts @ [_, _, ..]) if !std::path::Path::new(&source).exists() => {
+            Ok(FilesOf::HiveTable(Name(parts.to_vec())))
         }
-        _ => Ok(source),
+        _ => Ok(FilesOf::Folder(source)),
     }
 }
 
 fn add_files(arguments: &Arguments) -> Result<Work> {
-    let source = (folder_of(arguments.required("source_table", Arguments::text)?)?, arguments.count("parallelism")?);
+    let source = (files_of(arguments.required("source_table", Arguments::text)?)?, arguments.count("parallelism")?);
     let given = (source, arguments.map("partition_filter")?, arguments.flag("check_duplicate_files")?.unwrap_or(true));
     work(given, |state, table, ((path, parallelism), filter, refuses_duplicates)| async move {
         let (files, partitions) =

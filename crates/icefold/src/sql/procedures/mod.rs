@@ -64,7 +64,8 @@ pub(crate) fn call(state: &SessionState, call: Call) -> Result<DataFrame> {
             hint.unwrap_or(format!("; there are {}", Vec::from_iter(known).join(", ")))
         );
     };
-    let arguments = Arguments::new(state, procedure.name, procedure.parameters, call.arguments)?;
+    let parameters = ingest::in_sparks_order(procedure, &call.arguments).unwrap_or(procedure.parameters);
+    let arguments = Arguments::new(state, procedure.name, parameters, call.arguments)?;
     let mut table = arguments.required("table", |arguments, name| arguments.sql(name, icefold_sql::parse_name))?;
     if let Some(catalog) = catalog {
         table = within(state, catalog, table)?;

@@ -1,4 +1,4 @@
-//! `read_csv`, `read_json` and `read_parquet`.
+//! `read_csv`, `read_json`, `read_parquet`, `read_orc` and `read_iceberg`.
 
 use std::sync::Arc;
 
@@ -17,6 +17,7 @@ use icefold_ingest::text::Wanted;
 use icefold_ingest::text::csv::{self, CsvFiles};
 use icefold_ingest::text::json::JsonFiles;
 use icefold_storage::Storage;
+use icefold_table::Table;
 use icefold_table::predicate::Predicate;
 use icefold_table::scan::{Pruner, ScanCounts, ScanPlan};
 use icefold_table::schema::{Form, Strings, iceberg_fields};
@@ -25,7 +26,7 @@ use crate::expressions::arguments::Arguments;
 use crate::expressions::filter::Translator;
 use crate::session::Extension;
 use crate::session::error::Result;
-use crate::tables::catalog::Resolver;
+use crate::tables::catalog::{IcebergProvider, Resolver, Version};
 use crate::tables::exec::{ScanExec, lazy_table};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,6 +34,8 @@ pub(super) enum Format {
     Csv,
     Json,
     Parquet,
+    Orc,
+    Iceberg,
 }
 
 impl Format {
@@ -41,6 +44,8 @@ impl Format {
             "csv" | "tsv" => Some(Self::Csv),
             "json" | "jsonl" | "ndjson" => Some(Self::Json),
             "parquet" => Some(Self::Parquet),
+            "orc" => Some(Self::Orc),
+            "iceberg" => Some(Self::Iceberg),
             _ => None,
         }
     }
@@ -54,6 +59,8 @@ impl Format {
             Self::Csv => "read_csv",
             Self::Json => "read_json",
             Self::Parquet => "read_parquet",
+            Self::Orc => "read_orc",
+            Self::Iceberg => "read_iceberg",
         }
     }
 
@@ -63,7 +70,8 @@ impl Format {
                 "path, types, delimiter, header, skip_rows, encoding, decimal, date_format, null_value, all_text, escape, quoted"
             }
             Self::Json => "path, types",
-            Self::Parquet => "path",
+            Self::Parquet | Self::Orc => "path",
+            Self::Iceberg => "path, snapshot_id",
         }
     }
 }
@@ -132,7 +140,12 @@ pub(super) async fn open(
             let schema = form(state, Strings::Offsets).schema(&files.fields())?;
             Ok(Arc::new(lazy_table(schema.clone(), move || files.read(schema.clone(), threads).err_into().boxed())?))
         }
-        Format::Parquet => open_parquet(state, &path).await,
+        Format::Parquet | Format::Orc => open_parquet(state, &path).await,
+        Format::Iceberg => {
+            let table = Table::by_path(&storage(state)?, &path).await?;
+            let version = arguments.number("snapshot_id")?.map_or(Version::Unnamed, Version::Snapshot);
+            Ok(Arc::new(IcebergProvider::at(table, version, Extension::in_config(state.config()).zone())?))
+        }
     }
 }
 

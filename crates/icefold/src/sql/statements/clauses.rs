@@ -14,6 +14,7 @@ use datafusion::sql::parser::Statement as Parsed;
 use icefold_base::{bail, error, names};
 use icefold_sql::ast::Name;
 use icefold_table::properties::Verb;
+use icefold_table::schema::variant::is_variant;
 use sqlparser::ast::{
     self, Ident, JoinConstraint, JoinOperator, SelectItem, SetExpr, TableFactor, TableWithJoins, With,
 };
@@ -295,7 +296,10 @@ fn path_of(name: &Name, target: &Target, fields: &Fields) -> Result<Vec<usize>> 
                 break;
             };
             path.push(place);
-            siblings = if let DataType::Struct(inner) = field.data_type() { inner.clone() } else { Fields::empty() };
+            siblings = match field.data_type() {
+                DataType::Struct(inner) if !is_variant(field.data_type()) => inner.clone(),
+                _ => Fields::empty(),
+            };
         }
         if path.len() == name.0.len() - length {
             return Ok(path);

@@ -15,6 +15,7 @@ use icefold_base::{ErrorKind, bail, names, settings};
 use icefold_sql::ast::Options;
 use icefold_storage::{Fence, Storage, Stores, absolute_location, local_path};
 use icefold_table::catalog::Catalog;
+use icefold_table::hive_table::HiveTable;
 use icefold_table::{Table, TableName};
 use parking_lot::Mutex;
 pub(crate) use part::Part;
@@ -129,6 +130,18 @@ impl AttachedCatalog {
             self.storage.clone(),
             if is_taken { format!("{location}-{:08x}", rand::random::<u32>()) } else { location },
         ))
+    }
+
+    /// The same for a table of the files of `source`, whose folders stay Hive's even while they are empty.
+    pub(crate) async fn home_beside(&self, name: &TableName, source: &HiveTable) -> Result<(Storage, String)> {
+        let (storage, mut location) = self.home_of(name).await?;
+        if !location.is_empty() && source.folder_overlapping(&location).is_some() {
+            location = format!("{location}-{:08x}", rand::random::<u32>());
+        }
+        match source.folder_overlapping(&location).filter(|_| !location.is_empty()) {
+            Some(taken) => bail!(Invalid, "the catalog puts table {name} at {location}, within Hive's folder {taken}"),
+            None => Ok((storage, location)),
+        }
     }
 
     /// The properties of a new table, for which the user has `given` some.

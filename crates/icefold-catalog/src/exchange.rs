@@ -9,16 +9,29 @@ use icefold_storage::http::root_cause;
 use reqwest::Request;
 use serde_json::Value as Json;
 
-pub(super) struct Answer {
-    pub(super) status: u16,
-    pub(super) body: Bytes,
-    pub(super) token: Option<String>,
+pub(crate) struct Answer {
+    pub(crate) status: u16,
+    pub(crate) body: Bytes,
+    pub(crate) token: Option<String>,
 }
 
 /// A request without an answer.
-pub(super) struct Lost {
-    pub(super) error: Error,
-    pub(super) may_have_arrived: bool,
+pub(crate) struct Lost {
+    pub(crate) error: Error,
+    pub(crate) may_have_arrived: bool,
+}
+
+#[cfg(any(feature = "glue", feature = "hive"))]
+impl Lost {
+    /// What became of a commit that `landed`, lost a race, or failed.
+    pub(crate) fn outcome(landed: Result<bool, Self>) -> Result<icefold_table::catalog::CommitOutcome> {
+        use icefold_table::catalog::CommitOutcome::{Committed, LostRace, Rejected};
+        match landed {
+            Ok(has_landed) => Ok(if has_landed { Committed } else { LostRace }),
+            Err(lost) if lost.may_have_arrived => Err(lost.error),
+            Err(lost) => Ok(Rejected(lost.error)),
+        }
+    }
 }
 
 impl From<Error> for Lost {
@@ -34,7 +47,7 @@ impl From<Lost> for Error {
 }
 
 /// Sends `request`, again and again while that is safe and may help.
-pub(super) async fn exchange(http: &reqwest::Client, request: Request, is_repeatable: bool) -> Result<Answer, Lost> {
+pub(crate) async fn exchange(http: &reqwest::Client, request: Request, is_repeatable: bool) -> Result<Answer, Lost> {
     let (server, mut tries) = (request.url().origin().ascii_serialization(), 0);
     loop {
         let copy = request.try_clone().ok_or_else(|| error!(Internal, "a request cannot be repeated"))?;
@@ -71,7 +84,7 @@ pub(super) async fn exchange(http: &reqwest::Client, request: Request, is_repeat
 
 impl Answer {
     /// What the server said went wrong.
-    pub(super) fn reason(&self) -> String {
+    pub(crate) fn reason(&self) -> String {
         let json: Json = serde_json::from_slice(&self.body).unwrap_or_default();
         let texts = [&json["error"]["message"], &json["error_description"], &json["message"], &json["error"]];
         let text = texts.into_iter().find_map(Json::as_str).map(|text| format!(": {text}"));
