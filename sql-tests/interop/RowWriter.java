@@ -36,11 +36,13 @@ public class RowWriter {
     int[] ids = keys.stream().mapToInt(key -> schema.findField(key).fieldId()).toArray();
     Schema keySchema = schema.select(keys);
     var writers = new GenericAppenderFactory(schema, spec, ids, keySchema, null);
+    var format =
+        FileFormat.fromString(table.properties().getOrDefault("write.format.default", "parquet"));
     RowDelta delta = table.newRowDelta();
 
     for (var group : byPartition(schema, spec, inserts).entrySet()) {
       PartitionKey partition = spec.isUnpartitioned() ? null : group.getKey();
-      var writer = writers.newDataWriter(newFile(table), FileFormat.PARQUET, partition);
+      var writer = writers.newDataWriter(newFile(table), format, partition);
       try (writer) {
         group.getValue().forEach(row -> writer.write(record(schema.asStruct(), row)));
       }
@@ -48,7 +50,7 @@ public class RowWriter {
     }
     for (var group : byPartition(schema, spec, deletes).entrySet()) {
       PartitionKey partition = spec.isUnpartitioned() ? null : group.getKey();
-      var writer = writers.newEqDeleteWriter(newFile(table), FileFormat.PARQUET, partition);
+      var writer = writers.newEqDeleteWriter(newFile(table), format, partition);
       try (writer) {
         group.getValue().forEach(row -> writer.write(record(keySchema.asStruct(), row)));
       }

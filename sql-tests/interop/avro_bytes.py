@@ -113,6 +113,13 @@ def decompress(codec: str, data: bytes) -> bytes:
     return data
 
 
+def write_avro(path: Path, schema: Any, records: list[dict[str, Any]]) -> None:
+    """Write a new file of one uncompressed block."""
+    header, marker = encode({"avro.schema": json.dumps(schema).encode()}, HEADER), bytes(range(16))
+    block = encode(b"".join(encode(record, schema) for record in records), "bytes")
+    path.write_bytes(b"Obj\1" + header + marker + zigzag(len(records)) + block + marker)
+
+
 @dataclass(frozen=True)
 class Block:
     #: Where it lies, from its count of records to the end of its frame.

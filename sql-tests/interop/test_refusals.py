@@ -4,7 +4,6 @@ import pytest
 
 from harness import clause
 from samples import points
-from spark_tables import PLAIN, History
 
 
 @pytest.fixture
@@ -17,28 +16,6 @@ def assert_refused(icefold, warehouse):
             assert (warehouse.metadata_location(name), warehouse.stored(name)) == before
 
     return check
-
-
-@pytest.mark.parametrize("format", ["orc", "avro"])
-def test_other_file_formats(format, assert_refused, icefold, spark, warehouse):
-    t = History(spark, warehouse, warehouse.new_name(), "v2")
-    # Avro files have no bounds, so only a partition can keep one out of the WHERE below.
-    t.create(PLAIN, "truncate(10, id)", {"write.format.default": format})
-    t.insert(0, 10)
-    t.alter("SET TBLPROPERTIES ('write.format.default' = 'parquet')")
-    t.insert(10, 20)
-    assert_refused(t.name, format)
-    assert format in icefold.error(f"SELECT * FROM {t.name}").lower()
-
-    assert icefold.optimize(t.name, "WHERE id >= 10 SORT BY k")["rewritten_data_files_count"] == 1
-    assert sorted(row["id"] for row in spark.rows(f"SELECT id FROM {t.name}")) == sorted(t.ids)
-
-
-def test_variant_column(assert_refused, spark, warehouse):
-    t = History(spark, warehouse, warehouse.new_name(), "v3")
-    t.create("id int, payload variant")
-    t.insert(0, 10, "id, parse_json('[1]')")
-    assert_refused(t.name, "variant")
 
 
 def use_unknown_transform(metadata):

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+import threading
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,9 +15,47 @@ import pyarrow as pa
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.sql import SqlCatalog
 
-from harness import BINARY, Icefold, Warehouse
+from harness import BINARY, Icefold, Warehouse, files_under, local
 from remote.minio import Minio
 from remote.process import SECRET, loopback_only
+
+
+def variables(catalog: str, properties: Mapping[str, str]) -> dict[str, str]:
+    """Spell a catalog's properties as PyIceberg's environment variables."""
+
+    def spell(text: str) -> str:
+        return text.upper().replace(".", "__").replace("-", "_")
+
+    return {
+        f"PYICEBERG_CATALOG__{spell(catalog)}__{spell(key)}": value
+        for key, value in properties.items()
+    }
+
+
+@contextmanager
+def writing(write: Callable[[int], object]) -> Iterator[Callable[[], None]]:
+    """Call `write` with 0, 1, 2 and so on in another thread. Yields a wait for a whole call."""
+    stop, wrote = threading.Event(), threading.Event()
+
+    def keep_writing() -> None:
+        for number in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
+            write(number)
+            wrote.set()
+
+    def wait() -> None:
+        # The first call to end may have begun earlier.
+        for _ in range(2):
+            wrote.clear()
+            while not wrote.wait(0.1):
+                assert not writer.done(), writer.result()
+
+    with ThreadPoolExecutor(1) as pool:
+        writer = pool.submit(keep_writing)
+        try:
+            yield wait
+        finally:
+            stop.set()
+            writer.result()
 
 
 class RemoteIcefold(Icefold):
@@ -90,3 +132,20 @@ class Lake(Warehouse):
         assert self.operations(name).count("replace") == 1
         self.assert_holds(name, data)
         assert self.objects(name) == self.reachable(name)
+
+
+class LocalLake(Lake):
+    """The same with files on local disk, which are named by their paths."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = cast(SqlCatalog, catalog)
+        catalog.create_namespace_if_not_exists("db")
+
+    def new_namespace(self) -> str:
+        return f"ns_{uuid.uuid4().hex[:8]}"
+
+    def objects(self, name: str) -> set[str]:
+        return {str(file) for file in files_under(self.location(name))}
+
+    def reachable(self, name: str) -> set[str]:
+        return {str(local(file)) for file in super().reachable(name)}

@@ -1,5 +1,6 @@
 import os
 from contextlib import ExitStack, closing
+from functools import cache
 
 import pytest
 from pyiceberg.catalog.rest import RestCatalog
@@ -10,11 +11,14 @@ pytest.register_assert_rewrite("remote.clients")
 from remote.azurite import start_azurite  # noqa: E402
 from remote.certificates import Certificates  # noqa: E402
 from remote.clients import Lake, RemoteIcefold  # noqa: E402
+from remote.hdfs import USER, start_hdfs  # noqa: E402
+from remote.metastore import start_metastore  # noqa: E402
 from remote.minio import BUCKET, start_minio  # noqa: E402
 from remote.postgres import start_postgres  # noqa: E402
 from remote.process import HOST, closed_port  # noqa: E402
 from remote.proxy import Proxy  # noqa: E402
 from remote.rest_server import start_rest_server  # noqa: E402
+from remote.spark_hive import SparkHive  # noqa: E402
 
 # PyIceberg, boto3 and Spark are given their keys, and must not find the user's.
 os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
@@ -42,6 +46,33 @@ def postgres(certificates):
 def azurite(tmp_path_factory):
     with start_azurite(tmp_path_factory.mktemp("azurite")) as server:
         yield server
+
+
+@pytest.fixture(scope="package")
+def hdfs(tmp_path_factory):
+    with start_hdfs(tmp_path_factory.mktemp("hdfs")) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="package")
+def metastores(hdfs, tmp_path_factory):
+    """Starts each version once, when a test first asks for it."""
+    with ExitStack() as stack:
+        yield cache(
+            lambda version: stack.enter_context(
+                start_metastore(tmp_path_factory.mktemp("metastore"), version, hdfs.conf_dir)
+            )
+        )
+
+
+@pytest.fixture(scope="package")
+def metastore(metastores):
+    return metastores("3.1.3")
+
+
+@pytest.fixture(scope="package")
+def spark_hive(spark, metastore, hdfs, tmp_path_factory):
+    return SparkHive(spark.session, metastore, hdfs, tmp_path_factory.mktemp("hive"))
 
 
 @pytest.fixture(scope="package")
@@ -86,6 +117,18 @@ def closed():
 def connect(tmp_path, closed):
     """Makes an `icefold` command from catalog properties and flags."""
     return lambda conf, *flags: RemoteIcefold(tmp_path, closed, conf, flags)
+
+
+@pytest.fixture
+def on_hadoop(connect, metastore, hdfs):
+    """Makes an `icefold` command that knows HDFS's name service, on the Metastore at `uri`."""
+
+    def make(uri=metastore.uri):
+        icefold = connect({"type": "hive", "uri": uri})
+        icefold.environment |= {"HADOOP_CONF_DIR": str(hdfs.conf_dir), "HADOOP_USER_NAME": USER}
+        return icefold
+
+    return make
 
 
 @pytest.fixture

@@ -10,6 +10,13 @@ from dataclasses import replace
 
 from remote.proxy import Forward, Hang, Layer, Match, Request, Reset, Response
 
+#: Table properties with which a commit of unknown outcome is given up at once.
+IMPATIENT = {
+    "commit.status-check.num-retries": 1,
+    "commit.status-check.min-wait-ms": 10,
+    "commit.status-check.max-wait-ms": 10,
+}
+
 
 def matching(method: str, path: str = "", parameter: str | None = None) -> Match:
     return lambda request: (

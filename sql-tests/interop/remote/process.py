@@ -76,6 +76,11 @@ def loopback_only(home: Path, closed: int) -> dict[str, str]:
     }
 
 
+def listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
 def status_of(url: str) -> int | None:
     """Return the status of a GET, or None if nothing answers."""
     try:

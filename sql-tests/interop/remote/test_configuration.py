@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from remote.clients import variables
 from remote.process import HOST
 from samples import points
 
@@ -18,16 +19,6 @@ def write_yaml(folder, catalogs, default=None):
     for name, properties in catalogs.items():
         lines += [f"  {name}:", *(f"    {key}: {value}" for key, value in properties.items())]
     (folder / ".pyiceberg.yaml").write_text("\n".join(lines) + "\n")
-
-
-def variables(catalog, properties):
-    def spell(text):
-        return text.upper().replace(".", "__").replace("-", "_")
-
-    return {
-        f"PYICEBERG_CATALOG__{spell(catalog)}__{spell(key)}": value
-        for key, value in properties.items()
-    }
 
 
 @pytest.fixture(scope="module")
@@ -90,13 +81,13 @@ def test_catalogs_are_lazy_and_spoil_no_other(table, rest_conf, front, closed, c
         "unused": {"uri": front.url},
         "down": {"uri": f"postgresql://{nowhere}/db"},
         "metastore": {"uri": f"thrift://{nowhere}"},
-        "aws": {"type": "glue", "glue.region": "eu-west-1", "glue.endpoint": f"http://{nowhere}"},
+        "aws": {"type": "dynamodb", "dynamodb.endpoint": f"http://{nowhere}"},
         "vague": {"warehouse": "somewhere"},
     }
     write_yaml(icefold.home, catalogs)
 
     assert icefold.sql(f"SHOW TABLES IN db; SELECT count(id) n FROM {table}") == COUNT
-    for catalog, reason in {"metastore": "hive", "aws": "glue", "vague": "uri"}.items():
+    for catalog, reason in {"metastore": nowhere, "aws": "dynamodb", "vague": "uri"}.items():
         message = icefold.error_line(f"OPTIMIZE {catalog}.db.t")
         assert catalog in message
         assert reason in message.lower()

@@ -3,17 +3,12 @@
 import pytest
 
 from remote import faults
-from remote.faults import Fault, answer, applied, rest_error, s3_error
+from remote.faults import IMPATIENT, Fault, answer, applied, rest_error, s3_error
 from remote.proxy import Response
 from samples import points
 
 DATA = points(1_000)
 ZORDER = "ZORDER BY a, b"
-IMPATIENT = {
-    "commit.status-check.num-retries": 1,
-    "commit.status-check.min-wait-ms": 10,
-    "commit.status-check.max-wait-ms": 10,
-}
 UNANSWERED = {
     "200 from elsewhere": answer(Response(200, b"<html>Sign in</html>")),
     "500": answer(rest_error(500, "CommitStateUnknownException")),

@@ -1,9 +1,5 @@
 """Icefold shares catalogs and a bucket with Spark and PyIceberg."""
 
-import itertools
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import pytest
@@ -11,7 +7,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import CommitFailedException
 
 from remote import faults
-from remote.clients import Lake
+from remote.clients import Lake, writing
 from remote.faults import Fault
 from remote.minio import BUCKET
 from rows import assert_same_rows
@@ -28,32 +24,6 @@ def java(spark, minio, postgres, rest_conf, sql_conf, sql):
     jdbc = {"type": "jdbc", **sql_conf, **postgres.java_properties("lake")}
     add_catalog(spark.session, "jdbc", jdbc | minio.java_properties())
     return spark
-
-
-@contextmanager
-def writing(write):
-    """Call `write` with 0, 1, 2 and so on in another thread. Yields a wait for a whole call."""
-    stop, wrote = threading.Event(), threading.Event()
-
-    def keep_writing():
-        for number in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
-            write(number)
-            wrote.set()
-
-    def wait():
-        # The first call to end may have begun earlier.
-        for _ in range(2):
-            wrote.clear()
-            while not wrote.wait(0.1):
-                assert not writer.done(), writer.result()
-
-    with ThreadPoolExecutor(1) as pool:
-        writer = pool.submit(keep_writing)
-        try:
-            yield wait
-        finally:
-            stop.set()
-            writer.result()
 
 
 def maintain_beside(write, icefold, lake, name, store):

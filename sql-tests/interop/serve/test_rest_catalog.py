@@ -59,7 +59,7 @@ def store(minio):
 @pytest.fixture(scope="module")
 def server(lake, front, store, minio):
     """Has a second catalog, which cannot be used."""
-    conf = {"uri": front.url, "catalog.broken.type": "hive", **minio.properties(store.url)}
+    conf = {"uri": front.url, "catalog.broken.type": "dynamodb", **minio.properties(store.url)}
     flags = (part for key, value in conf.items() for part in ("--conf", f"{key}={value}"))
     with Server(None, "--interval", "300ms", *flags) as server:
         yield server
