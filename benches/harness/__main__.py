@@ -12,6 +12,7 @@ from harness.suites import (
     ingest,
     memory,
     merge,
+    orc,
     planning,
     remote,
     rewrite,
@@ -36,6 +37,7 @@ SUITES = {
     "cluster": cluster,
     "ingest": ingest,
     "merge": merge,
+    "orc": orc,
     "serve": serve,
     "stopping": stopping,
 }

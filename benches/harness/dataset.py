@@ -35,6 +35,8 @@ class Recipe:
     checked: tuple[str, ...] | None = None
     # An identity partition column.
     partition: str | None = None
+    # The table whose rows this one holds. The checksum is then taken from there.
+    copy_of: "Recipe | None" = None
 
 
 @dataclass
@@ -138,7 +140,9 @@ class Dataset:
         self.recipe.build(self)
         table = self.load()
         pristine = _Pristine(table.metadata_location, self._paths())
-        if columns := self.checked_columns():
+        if self.recipe.copy_of:
+            pristine.checksum = Dataset(self.settings, self.recipe.copy_of).checksum
+        elif columns := self.checked_columns():
             deletes = [str(path) for path in self.directory.glob("deletes/*.parquet")]
             pristine.checksum = checksum.of_files(files.of_iceberg(table), columns, deletes)
         print(f"built {self.name} in {time.perf_counter() - start:.1f} s", file=sys.stderr)
