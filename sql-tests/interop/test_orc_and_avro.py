@@ -561,6 +561,12 @@ def test_a_local_timestamp_without_known_rules_is_refused(
     assert_import_refused(tmp_path / "t", "id int, happened timestamp_ntz", "happened")
 
 
+def test_integers_that_spark_could_not_read_are_refused(assert_import_refused, tmp_path):
+    for number, kind in enumerate([pa.int16(), pa.int64()]):
+        orc.write_table(pa.table({"small": pa.array([1], kind)}), tmp_path / f"{number}.orc")
+    assert_import_refused(tmp_path, "small bigint", "column small in 8 or 16 bits")
+
+
 def test_a_hive_acid_file_is_refused(assert_import_refused, tmp_path):
     event = {
         "operation": pa.array([0], pa.int32()),

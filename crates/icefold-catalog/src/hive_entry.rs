@@ -21,7 +21,9 @@ pub(crate) fn is_iceberg(parameters: &Parameters) -> bool {
 /// The metadata file of `table`, or an error if it is of another kind.
 pub(crate) fn metadata_location(table: &TableName, parameters: &Parameters) -> Result<String> {
     let location = parameters.get(METADATA_LOCATION).filter(|_| is_iceberg(parameters));
-    location.cloned().ok_or_else(|| error!(Unsupported, "{table} is not an Iceberg table; see CALL system.migrate"))
+    location.cloned().ok_or_else(|| {
+        error!(Unsupported, "{table} is not an Iceberg table, and can only be imported, with migrate or snapshot")
+    })
 }
 
 /// Makes `parameters`, which are those of `base` if there is one, say what `next` does. Those of others stay.

@@ -223,17 +223,26 @@ def test_orc_timestamps_have_no_zone(db, spark_hive, icefold, assert_holds):
     assert_holds(name, [{"at": moment} for moment in moments])
 
 
-def test_orc_pads_a_char_and_readers_trim_it(db, spark_hive, icefold, assert_holds):
-    name, rows = f"{db}.t", [{"code": "ab"}]
+@pytest.mark.parametrize("format", ["ORC", "PARQUET"])
+def test_a_padded_char_is_refused(format, db, spark_hive, metastore, icefold):
+    """After Spark's own `migrate`, `code = 'ab'` misses this row."""
+    name = f"{db}.t"
     spark_hive.run(
-        f"CREATE TABLE {name} (code CHAR(5)) STORED AS ORC", f"INSERT INTO {name} VALUES ('ab')"
+        f"CREATE TABLE {name} (code CHAR(5)) STORED AS {format}",
+        f"INSERT INTO {name} VALUES ('ab')",
     )
+    entry = metastore.table(name)
+    folder = entry.sd.location
 
-    icefold.sql(f"CALL system.migrate('{name}')")
-
-    assert_holds(name, rows)
-    # The footer's bounds are padded too. After its own `migrate`, Spark misses this row.
-    assert icefold.select(f"SELECT * FROM {name} WHERE code = 'ab'") == rows
+    copied = icefold.sql(f"SELECT code, rtrim(code) AS own FROM read_{format}('{folder}')")
+    if copied[0]["code"] == "ab" and format == "PARQUET":
+        # Hive's own writer leaves the padding out of Parquet.
+        icefold.sql(f"CALL system.migrate('{name}')")
+        assert icefold.select(f"SELECT * FROM {name} WHERE code = 'ab'") == [{"code": "ab"}]
+    else:
+        assert "column code is a char" in icefold.error_line(f"CALL system.migrate('{name}')")
+        assert metastore.table(name) == entry
+    assert copied[0]["own"] == "ab"
 
 
 @pytest.mark.parametrize("format", ["ORC", "PARQUET"])

@@ -124,6 +124,16 @@ impl<'a> Fit<'a> {
         if stored::widen(&own, kind).is_none() && (!is_unmarked || is_orc(self.schema)) {
             bail!(Invalid, "it stores column {} as {own}, and the table has a {kind}", file.name);
         }
+        if self.readers == Readers::Any
+            && *kind == Long
+            && matches!(file.arrow.data_type(), DataType::Int8 | DataType::Int16)
+        {
+            bail!(
+                Unsupported,
+                "it stores column {} in 8 or 16 bits, which Spark cannot read as a bigint; copy its rows with read_parquet or read_orc",
+                file.name
+            );
+        }
         Ok(match file.arrow.data_type() {
             DataType::Timestamp(TimeUnit::Millisecond, _) => Some(1000),
             DataType::Float16 | DataType::Time32(_) | DataType::Time64(TimeUnit::Nanosecond) => None,

@@ -26,6 +26,8 @@ pub(super) struct Footer {
     pub(super) leaves: Vec<Measured>,
     /// A column with dates or times that only a reader which converts the old calendar gets right.
     pub(super) shifted_column: Option<String>,
+    /// A `char` column of an ORC file that has values with padding.
+    pub(super) padded_column: Option<String>,
 }
 
 impl Footer {
@@ -52,7 +54,14 @@ impl Footer {
         if !split_offsets.is_sorted_by(|a, b| a < b) {
             split_offsets.clear();
         }
-        Ok(Self { schema: place_among(schemas, own), rows: file.rows(), split_offsets, leaves, shifted_column })
+        Ok(Self {
+            schema: place_among(schemas, own),
+            rows: file.rows(),
+            split_offsets,
+            leaves,
+            shifted_column,
+            padded_column: None,
+        })
     }
 
     #[cfg(feature = "orc")]
@@ -62,8 +71,15 @@ impl Footer {
         let own = parquet::arrow::ArrowSchemaConverter::new().schema_root(ORC_ROOT).convert(&columns)?;
         let (rows, leaves) = (file.stripe_starts().map(|stripe| stripe.1).sum(), file.measures());
         let split_offsets = file.stripe_starts().map(|stripe| stripe.0 as i64).collect();
-        file.check_times().await?;
-        Ok(Self { schema: place_among(schemas, own.into()), rows, split_offsets, leaves, shifted_column: None })
+        let padded_column = file.check_values().await?;
+        Ok(Self {
+            schema: place_among(schemas, own.into()),
+            rows,
+            split_offsets,
+            leaves,
+            shifted_column: None,
+            padded_column,
+        })
     }
 
     #[cfg(not(feature = "orc"))]

@@ -4,6 +4,7 @@ mod fit;
 mod footer;
 mod listing;
 mod mapping;
+pub mod padding;
 mod paths;
 mod receipt;
 mod stored;
@@ -164,6 +165,12 @@ impl Folder {
     pub fn import_into(self, table: &TableVersion, readers: Readers) -> Result<Import> {
         if readers == Readers::Any {
             self.check_calendar()?;
+            // Java's filters compare with the padded bounds, and skip rows.
+            if let Some((file, column)) =
+                self.files.iter().find_map(|own| Some((&own.0, own.2.padded_column.as_ref()?)))
+            {
+                return Err(padding::refusal(&file.location, column));
+            }
         }
         let (spec, sources) = paths::spec_for(table, &self.keys).map_err(|cause| cause.context(&self.path))?;
         let mapping = mapping::for_files(table, &self.columns, self.schemas.iter().map(|schema| &*schema.0))?;

@@ -9,14 +9,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::Fields;
 use async_trait::async_trait;
 use icefold_base::Result;
 use icefold_storage::{Source, Storage};
 use icefold_table::Value;
+use orc_rust::proto::Type;
+use orc_rust::proto::r#type::Kind;
 
 use self::stripe::StripeReader;
-use self::tail::Tail;
+use self::tail::{Tail, end_of_type};
 use super::row_file::RowFile;
 use crate::measured::{Bounds, Measured};
 
@@ -55,7 +57,7 @@ impl OrcFile {
     pub fn measures(&self) -> Vec<Measured> {
         let (footer, rows) = (&self.tail.footer, self.tail.footer.number_of_rows() as i64);
         let leaves = footer.types.iter().enumerate().skip(1).filter(|own| own.1.subtypes.is_empty());
-        let measure = |(column, kind): (usize, &orc_rust::proto::Type)| {
+        let measure = |(column, kind): (usize, &Type)| {
             let unknown = Measured { size: 0, values: rows, nulls: None, nans: None, bounds: Bounds::Unknown };
             let is_top_level = footer.types[0].subtypes.contains(&(column as u32));
             let Some(stats) = footer.statistics.get(column).filter(|_| is_top_level) else { return unknown };
@@ -64,9 +66,7 @@ impl OrcFile {
                 (Some(own), ..) => whole(own.minimum, own.maximum),
                 (_, Some(own), _) => whole(own.minimum.map(i64::from), own.maximum.map(i64::from)),
                 // The first writers merged those of stripes wrongly, and a `char` is read without its padding.
-                (.., Some(own))
-                    if self.tail.writer_version > 0 && kind.kind() != orc_rust::proto::r#type::Kind::Char =>
-                {
+                (.., Some(own)) if self.tail.writer_version > 0 && kind.kind() != Kind::Char => {
                     let both = own.minimum.as_ref().zip(own.maximum.as_ref());
                     both.map(|(low, high)| [low, high].map(|own| Value::Bytes(own.as_bytes().into())))
                 }
@@ -84,19 +84,21 @@ impl OrcFile {
         leaves.map(measure).collect()
     }
 
-    /// Reads all dates and times, and fails if any cannot be read as it was meant.
-    pub async fn check_times(mut self) -> Result<()> {
-        let columns = (0..self.fields.len()).filter(|&place| types::has(self.fields[place].data_type(), &is_time));
-        self.select(columns.collect(), &(0..u64::MAX));
+    /// Reads all dates, times and `char`s. Fails if one cannot be read as it was meant, and gives a column with padding.
+    pub async fn check_values(mut self) -> Result<Option<String>> {
+        let (types, mut padded_column) = (&self.tail.footer.types, None);
+        let is_doubtful =
+            |own: &Type| matches!(own.kind(), Kind::Date | Kind::Timestamp | Kind::TimestampInstant | Kind::Char);
+        let roots = types[0].subtypes.iter().map(|&root| root as usize);
+        let within = roots.map(|root| &types[root..end_of_type(types, root, 0).unwrap_or(root)]);
+        let columns = within.enumerate().filter(|own| own.1.iter().any(is_doubtful)).map(|own| own.0).collect();
+        self.select(columns, &(0..u64::MAX));
         while !self.columns.is_empty() && self.next(8192).await?.is_some() {
+            padded_column = padded_column.or(self.current.as_mut().and_then(|stripe| stripe.padded_column.take()));
             tokio::task::coop::consume_budget().await;
         }
-        Ok(())
+        Ok(padded_column)
     }
-}
-
-fn is_time(field: &DataType) -> bool {
-    field.is_temporal()
 }
 
 #[async_trait]

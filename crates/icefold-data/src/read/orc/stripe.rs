@@ -27,6 +27,8 @@ pub(super) struct StripeReader {
     doubts: Doubts,
     /// The positions of the rows that are still to be read.
     left: Range<u64>,
+    /// A column of which padding has been taken off.
+    pub(super) padded_column: Option<String>,
 }
 
 struct Column {
@@ -76,7 +78,7 @@ impl StripeReader {
         let mut doubts = Doubts { calendar: !has_ids(fields), zone: false };
         let left = first_row..first_row + about.number_of_rows();
         if places.is_empty() {
-            return Ok(Self { columns: Vec::new(), doubts, left });
+            return Ok(Self { columns: Vec::new(), doubts, left, padded_column: None });
         }
         let (types, start) = (&tail.footer.types, about.offset() + about.index_length());
         let values = start..start + about.data_length();
@@ -110,7 +112,7 @@ impl StripeReader {
                 is_padded: leaves.map(|kind: &Type| kind.kind() == Kind::Char).collect(),
             });
         }
-        Ok(Self { columns, doubts, left })
+        Ok(Self { columns, doubts, left, padded_column: None })
     }
 
     pub(super) fn next(&mut self, rows: usize) -> Result<Option<(Vec<ArrayRef>, Range<u64>)>> {
@@ -125,12 +127,18 @@ impl StripeReader {
                 Err(OrcError::DecodeTimestamp { .. }) => bail!(
                     Unsupported,
                     "column {name} has a time that is finer than a microsecond, out of range, or before 1970 with a \
-                     negative fraction, and that would change"
+                     negative fraction, and that would change; write it again as Parquet"
                 ),
                 decoded => decoded.map_err(damaged)?,
             };
             self.doubts.check(name, &values)?;
-            arrays.push(if is_padded.contains(&true) { trimmed(values, &mut is_padded.iter())? } else { values });
+            if !is_padded.contains(&true) {
+                arrays.push(values);
+                continue;
+            }
+            let shorter = trimmed(values.clone(), &mut is_padded.iter())?;
+            self.padded_column = self.padded_column.take().or_else(|| (shorter != values).then(|| name.clone()));
+            arrays.push(shorter);
         }
         Ok(Some((arrays, positions)))
     }

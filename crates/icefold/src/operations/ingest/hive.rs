@@ -34,7 +34,8 @@ pub(crate) async fn migrate(
     properties.push(("migrated".into(), "true".into()));
     let (storage, home) = catalog.home_beside(&source.name, &source.table).await?;
     let (definition, properties) = source.definition(home, properties)?;
-    let prepared = Prepared::new(stage(catalog, &storage, &source.name, definition, properties).await?, folder, false)?;
+    let table = stage(catalog, &storage, &source.name, definition, properties).await?;
+    let prepared = Prepared::of_hive(table, folder, &source.table, false).await?;
 
     // All that can be refused has been. From here on, the Hive table is put back unless the new one may be there.
     let extension = Extension::in_config(state.config());
@@ -95,5 +96,5 @@ pub(crate) async fn snapshot(
     }
     let (definition, properties) = source.definition(home, properties)?;
     let table = stage(&catalog, &storage, &wanted, definition, properties).await?;
-    Ok(Prepared::new(table, folder, false)?.run(state).await?.0)
+    Ok(Prepared::of_hive(table, folder, &source.table, false).await?.run(state).await?.0)
 }

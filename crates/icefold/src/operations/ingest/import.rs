@@ -6,9 +6,10 @@ use datafusion::execution::SessionState;
 use iceberg::spec::{MAIN_BRANCH, NestedFieldRef};
 use icefold_base::bail;
 use icefold_commit::{Change, Kind, Outcome, PropertyChange, check_committable};
-use icefold_ingest::import::{Folder, Import, Listing, Readers};
+use icefold_ingest::import::{Folder, Import, Listing, Readers, padding};
 use icefold_sql::ast::{Name, Options};
 use icefold_storage::{Storage, absolute_location, local_path};
+use icefold_table::hive_table::HiveTable;
 use icefold_table::{Definition, Table, TableName, name_mapping};
 use tokio_util::sync::CancellationToken;
 
@@ -99,18 +100,21 @@ pub(crate) async fn add_files(
     let (catalog, table) = Resolver::new(state).iceberg_table_and_catalog(name).await?;
     Extension::in_config(state.config()).audit().check_may_publish(&table, "add_files")?;
     check_committable(&table)?;
-    let (listing, path) = match source {
+    let read = |listing, path: &str| Folder::read(&catalog.storage, listing, footers_at_once(state, path, parallelism));
+    let prepared = match source {
         FilesOf::Folder(path) => {
             table.check_not_local_by_accident(path)?;
-            (Listing::of_folder(&catalog.storage, path, partition_filter).await?, path.clone())
+            let folder = read(Listing::of_folder(&catalog.storage, path, partition_filter).await?, path).await?;
+            Prepared::new(table, folder, refuses_duplicates)?
         }
         FilesOf::HiveTable(name) => {
             let source = Source::find(state, name, "name its folder, as '`parquet`.`/path`'").await?.table;
-            (Listing::of_table(&catalog.storage, &source, partition_filter).await?, source.location)
+            let listing = Listing::of_table(&catalog.storage, &source, partition_filter).await?;
+            let folder = read(listing, &source.location).await?;
+            Prepared::of_hive(table, folder, &source, refuses_duplicates).await?
         }
     };
-    let folder = Folder::read(&catalog.storage, listing, footers_at_once(state, &path, parallelism)).await?;
-    Prepared::new(table, folder, refuses_duplicates)?.run(state).await
+    prepared.run(state).await
 }
 
 /// An import that has passed every check.
@@ -137,6 +141,22 @@ impl Prepared {
         }
         let change = Change::new(MAIN_BRANCH, Kind::Import { files, properties, refuses_duplicates });
         Ok(Self { table, change, counts })
+    }
+
+    /// The same for the files of a Hive table.
+    pub(super) async fn of_hive(
+        table: Table,
+        folder: Folder,
+        source: &HiveTable,
+        refuses_duplicates: bool,
+    ) -> Result<Self> {
+        let own = Self::new(table, folder, refuses_duplicates)?;
+        if let Kind::Import { files, properties, .. } = &own.change.kind {
+            let updates = properties.iter().map(|own| (own.key.clone(), own.after.clone())).collect();
+            let mapped = own.table.preview(&[iceberg::TableUpdate::SetProperties { updates }])?;
+            padding::check(&mapped, source, files).await?;
+        }
+        Ok(own)
     }
 
     pub(super) async fn commit(self, extension: &Extension, cancel: &CancellationToken) -> Result<(u64, u64)> {
