@@ -105,8 +105,21 @@ impl RowsInMemory {
         self.owner.writer.metrics.sort.rows.add(self.rows as u64);
         let (mut bytes_per_row, mut encoded) = (*self.owner.bytes_per_row.lock(), Vec::new());
         let mut row_groups = self.row_groups(&Vec::from_iter(0..self.rows as u32), bytes_per_row).await?;
-        while let Some(row_group) = self.encode_next(&mut row_groups, &mut bytes_per_row).await? {
-            encoded.push(row_group);
+        let writer = &self.owner.writer;
+        while let Some(rows) = row_groups.front().cloned()
+            && let Some(row_group) = self.encode_next(&mut row_groups, &mut bytes_per_row).await?
+        {
+            // Rows far larger than the ones measured would make a file too large by themselves.
+            let files = row_group.bytes() / writer.capacity();
+            if files <= writer.sizing.max.max(1.3) || row_group.rows == 1 {
+                encoded.push(row_group);
+                continue;
+            }
+            writer.metrics.rows_measured.add(row_group.rows as u64);
+            let each = row_group.rows.div_ceil(files.ceil() as usize);
+            for start in (0..row_group.rows).step_by(each).rev() {
+                row_groups.push_front(rows.slice(start, each.min(row_group.rows - start)));
+            }
         }
         Ok(encoded)
     }
@@ -164,8 +177,8 @@ impl RowsInMemory {
             // A few files could be of a fair size, and still one too many.
             let is_miscounted = !(0.9..=1.1).contains(&size) && files(*bytes_per_row) != files(planned);
             let is_off = (neighbours > 0.0 && drift > 0.05 && (is_miscounted || !(0.8..=1.2).contains(&size)))
-                || writer.sizing.files_for(size) > 1;
-            if is_off && retries < 3 && rows.len() > 1 {
+                || (writer.sizing.files_for(size) > 1 && rows.len() > 1);
+            if is_off && retries < 3 {
                 retries += 1;
                 writer.metrics.rows_measured.add(first.rows as u64);
                 let neighbours = stack.drain(undone..).flat_map(|slabs| slabs.rows);
