@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::{Granted, Stores};
 
 /// The properties that stores are made from. The catalog's own credentials are not among them.
-const STORAGE_PREFIXES: [&str; 6] = ["s3.", "client.", "http-client.", "gcs.", "adls.", "ssl.cabundle"];
+const STORAGE_PREFIXES: [&str; 8] =
+    ["s3.", "client.", "http-client.", "gcs.", "adls.", "hadoop.", "hdfs.", "ssl.cabundle"];
 
 /// Storage properties, with their credentials. It shows only their names.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
