@@ -69,7 +69,7 @@ def test_the_rest_of_the_metadata_is_untouched(version, icefold, warehouse):
     assert after["snapshot-log"].pop()["snapshot-id"] == snapshot
     assert after["metadata-log"].pop()["metadata-file"] == location
     # The rows are the same, so their statistics are the new snapshot's too.
-    assert after["statistics"].pop() == before["statistics"][0] | {"snapshot-id": snapshot}
+    after["statistics"].remove(before["statistics"][0] | {"snapshot-id": snapshot})
     assert after["last-updated-ms"] > before["last-updated-ms"]
     before["current-snapshot-id"] = before["refs"]["main"]["snapshot-id"] = snapshot
     before["last-updated-ms"] = after["last-updated-ms"]
