@@ -91,8 +91,13 @@ def test_a_table_is_replaced_by_other_columns(version, tables, icefold, spark, w
     """
     name = warehouse.fork(tables(version).name)
     before = warehouse.metadata(name)
+    replace = f"REPLACE TABLE {name} (id string NOT NULL, n bigint, k int) PARTITIONED BY (n)"
+    # A branch is read by the table's current schema, in which its `id` would be NULL.
+    assert "branch side" in icefold.error(replace)
+    assert warehouse.metadata(name) == before
+    icefold.sql(f"ALTER TABLE {name} DROP BRANCH side")
 
-    icefold.sql(f"REPLACE TABLE {name} (id string NOT NULL, n bigint, k int) PARTITIONED BY (n)")
+    icefold.sql(replace)
 
     assert warehouse.metadata(name)["table-uuid"] == before["table-uuid"]
     assert partitioning(warehouse.table(name)) == [("identity", "n")]
