@@ -28,6 +28,12 @@ const SERDE: i16 = 7;
 /// With this parameter, Hive deletes an external table's files when it is dropped.
 pub(super) const PURGES: &str = "external.table.purge";
 
+/// Tells the server not to count the files under a table's folder, which are not the table's data files. It takes the
+/// word out of a new table's parameters.
+pub(super) fn keeping_statistics() -> Parameters {
+    Parameters::from([("DO_NOT_UPDATE_STATS".into(), "true".into())])
+}
+
 /// The entry of a table that has none yet, before [`in_step`].
 pub(super) fn new(table: &TableVersion, user: &str) -> Struct {
     let now = std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as i32);
@@ -35,7 +41,8 @@ pub(super) fn new(table: &TableVersion, user: &str) -> Struct {
     let named =
         Struct::default().with(NAME, table.name().name.as_str()).with(DATABASE, table.name().namespace.as_str());
     let dated = named.with(CREATE_TIME, now).with(LAST_ACCESS_TIME, now).with(RETENTION, i32::MAX);
-    dated.with(OWNER, owner).with(PARTITION_KEYS, Vec::<Struct>::new()).with(KIND, EXTERNAL_TABLE)
+    let entry = dated.with(OWNER, owner).with(PARTITION_KEYS, Vec::<Struct>::new()).with(KIND, EXTERNAL_TABLE);
+    entry.with(PARAMETERS, keeping_statistics())
 }
 
 /// `entry`, which is that of `base` if there is one, for the version `next` at `location`.

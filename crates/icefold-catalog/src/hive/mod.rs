@@ -63,7 +63,7 @@ impl HiveCatalog {
     /// Servers from 4.0 on check the `expected` metadata file themselves, which fails on some of their databases. Older
     /// ones pass over it. So it is only for where there is no lock.
     async fn alter(&self, table: &TableName, entry: Struct, expected: Option<&str>) -> Result<Reply, Lost> {
-        let mut context = Parameters::from([("DO_NOT_UPDATE_STATS".into(), "true".into())]);
+        let mut context = entry::keeping_statistics();
         if let Some(expected) = expected {
             context.insert("expected_parameter_key".into(), METADATA_LOCATION.into());
             context.insert("expected_parameter_value".into(), expected.into());
