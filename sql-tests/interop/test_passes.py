@@ -51,8 +51,10 @@ def unnamed_bytes(process):
     total = 0
     with suppress(OSError):
         for descriptor in os.scandir(f"/proc/{process.pid}/fd"):
-            status = descriptor.stat()
-            total += status.st_size * (status.st_nlink == 0)
+            # One that was closed meanwhile must not hide those after it.
+            with suppress(OSError):
+                status = descriptor.stat()
+                total += status.st_size * (status.st_nlink == 0)
     return total
 
 
@@ -63,7 +65,7 @@ def optimize(warehouse, name, how, temp_limit):
     with icefold.start(f"EXPLAIN ANALYZE OPTIMIZE {name} {how}") as process:
         while process.poll() is None:
             peak = max(peak, unnamed_bytes(process))
-            time.sleep(0.01)
+            time.sleep(0.002)
         output, errors = process.communicate()
     assert process.returncode == 0, errors
     return int(re.search(r"passes=(\d+)", output)[1]), peak, output
@@ -81,9 +83,11 @@ def test_a_row_is_spilled_once(heavy, warehouse):
 @pytest.mark.parametrize("curve", ["ZORDER", "HILBERT"])
 def test_less_room_makes_more_passes_and_the_same_boxes(curve, heavy, warehouse):
     name, how = warehouse.fork(heavy), f"{curve} BY id, b OPTIONS ('target-file-size' = '2MB')"
-    passes, peak, _ = optimize(warehouse, name, how, 24 * MB)
+    passes, peak, plan = optimize(warehouse, name, how, 24 * MB)
     assert 2 <= passes <= 4
-    assert 0 < peak <= 24 * MB
+    # The file may last a few milliseconds, so only the plan is sure to have seen it.
+    assert re.search(r"bytes_spilled=[1-9]", plan)
+    assert peak <= 24 * MB
     assert all(1.4 * MB < file.file_size_in_bytes < 3 * MB for file in warehouse.data_files(name))
     assert_one_layer(boxes(warehouse, name, ["id", "b"]))
     assert_holds(warehouse, name, DATA)
