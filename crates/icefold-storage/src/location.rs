@@ -21,6 +21,7 @@ pub(super) fn parse(location: &str) -> Result<Parsed> {
     let invalid = |cause: &dyn fmt::Display| error!(Storage, "{location} is not a usable location: {cause}");
     let (root, path, local) = match local_path(location) {
         Some(local) => {
+            refuse_one_slash(location)?;
             let mut local = std::path::absolute(local).map_err(|cause| invalid(&cause))?;
             if local.components().any(|part| part == Component::ParentDir) {
                 local = without_parent_steps(&local);
@@ -54,7 +55,19 @@ pub fn local_path(location: &str) -> Option<&str> {
 /// A folder's location in the form that is stored, which does not depend on the working directory.
 pub fn absolute_location(location: &str) -> Result<String> {
     let Some(path) = local_path(location) else { return Ok(location.trim_end_matches('/').into()) };
+    refuse_one_slash(location)?;
     Ok(format!("file://{}", absolute(path.as_ref())?.display()))
+}
+
+/// Hadoop takes `hdfs:/path` for a place in a store. As a local path, it would be in a folder called `hdfs:`.
+fn refuse_one_slash(location: &str) -> Result<()> {
+    let is_scheme = |scheme: &str| scheme.len() > 1 && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    match location.split_once(":/") {
+        Some((scheme, path)) if scheme != "file" && is_scheme(scheme) => {
+            Err(error!(Invalid, "{location} has one slash after its scheme; write it as {scheme}://HOST/{path}"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// `path`, as seen from the working directory.
