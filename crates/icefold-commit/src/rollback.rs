@@ -64,12 +64,18 @@ pub async fn move_main(table: &Table, destination: &Destination) -> Result<Moved
 /// Main is read with today's columns. Refuses a snapshot from before a replace gave one of them another type.
 fn check_columns_readable(table: &TableVersion, snapshot: &Snapshot) -> Result<()> {
     let (id, name) = (snapshot.snapshot_id(), table.name());
-    // A replace begins a new line of snapshots. A column that was dropped and added again was meant to be null.
     let order = |own: &Snapshot| (own.sequence_number(), own.timestamp_ms());
-    let is_replaced =
-        table.metadata().snapshots().any(|own| own.parent_snapshot_id().is_none() && order(own) > order(snapshot));
-    let own = snapshot.schema_id().filter(|_| is_replaced).and_then(|own| table.metadata().schema_by_id(own));
-    match own.and_then(|own| displaced_column(own, table.schema())) {
+    let later = table.metadata().snapshots().filter(|own| order(own) > order(snapshot));
+    let parents = Vec::from_iter(later.map(|own| own.parent_snapshot_id()));
+    let Some(own) = snapshot.schema_id().and_then(|own| table.metadata().schema_by_id(own)) else { return Ok(()) };
+    // A column that was dropped and added again was meant to be null. A replace begins a new line of snapshots; if the
+    // first of them has expired, the other type still tells of it.
+    let has_gap = parents.iter().flatten().any(|id| table.snapshot(*id).is_err());
+    let was_replaced = |column: &&str| {
+        let [before, now] = [own, table.schema()].map(|schema| schema.field_by_name(column).map(|own| &own.field_type));
+        parents.contains(&None) || has_gap && before != now
+    };
+    match displaced_column(own, table.schema()).filter(was_replaced) {
         Some(column) => bail!(
             Invalid,
             "column {column} of table {name} was replaced since snapshot {id}, and would be null in every row; bring \
