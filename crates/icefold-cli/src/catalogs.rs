@@ -1,5 +1,6 @@
 //! Decides which catalogs a session has, and which is its default.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -61,6 +62,11 @@ impl Catalogs {
             )));
         }
         Ok(Self { default, configured, embedded })
+    }
+
+    /// One catalog, whatever is configured.
+    pub fn only(name: String, properties: HashMap<String, String>) -> Self {
+        Self { default: name.clone(), configured: [(name, properties)].into(), embedded: None }
     }
 
     pub fn names(&self) -> Vec<String> {

@@ -151,7 +151,7 @@ fn print(format: Format, all: &[Measurement]) -> Result<(), Failure> {
         ),
         ("time_ms", tenths(|m| m.millis)),
     ])?;
-    let mut printer = Printer::new(format, batch.schema());
+    let mut printer = Printer::new(format.into(), batch.schema());
     printer.push(batch)?;
     printer.finish()?;
     if format == Format::Table {

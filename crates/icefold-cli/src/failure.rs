@@ -1,7 +1,5 @@
 //! What the user is told when something fails, and the exit code that goes with it.
 
-use std::process::ExitCode;
-
 use datafusion::error::DataFusionError;
 use icefold::{ErrorKind, ParseError};
 
@@ -10,7 +8,7 @@ use crate::stderr::say;
 #[derive(Debug)]
 pub struct Failure {
     message: String,
-    code: u8,
+    kind: ErrorKind,
     /// Line and column within the statement.
     within: Option<(u64, u64)>,
     /// `file:line:column`, once known.
@@ -19,7 +17,12 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), code: 1, within: None, place: None }
+        Self { message: message.into(), kind: ErrorKind::Invalid, within: None, place: None }
+    }
+
+    /// Places it at the name in the statement `sql` that it is about, unless it has a place.
+    pub fn in_statement(self, sql: &str, dialect: icefold_sql::Dialect) -> Self {
+        Self { within: self.within.or_else(|| icefold::hosting::place_of_name(&self.message, sql, dialect)), ..self }
     }
 
     /// Places the failure in the script `name`, given where its statement begins.
@@ -31,14 +34,18 @@ impl Failure {
     }
 
     /// Prints it, and gives the exit code.
-    pub fn report(&self) -> ExitCode {
+    pub fn report(&self) -> u8 {
         match (&self.place, self.within) {
             _ if self.message.is_empty() => {}
             (Some(place), _) => say!("error: {place}: {}", self.message),
             (None, Some((line, column))) => say!("error: {} (line {line}, column {column})", self.message),
             (None, None) => say!("error: {}", self.message),
         }
-        ExitCode::from(self.code)
+        match self.kind {
+            ErrorKind::Conflict => 3,
+            ErrorKind::CommitUnknown => 4,
+            _ => 1,
+        }
     }
 }
 
@@ -50,12 +57,13 @@ impl From<ParseError> for Failure {
 
 impl From<icefold::Error> for Failure {
     fn from(error: icefold::Error) -> Self {
-        let code = match error.kind() {
-            ErrorKind::Conflict => 3,
-            ErrorKind::CommitUnknown => 4,
-            _ => 1,
-        };
-        Self { code, ..Self::new(error.to_string()) }
+        Self { kind: error.kind(), ..Self::new(error.to_string()) }
+    }
+}
+
+impl From<Failure> for icefold::Error {
+    fn from(failure: Failure) -> Self {
+        Self::new(failure.kind, failure.message)
     }
 }
 

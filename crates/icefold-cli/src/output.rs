@@ -1,18 +1,17 @@
 //! Prints results, on standard output.
 
 use std::io::Write;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use arrow::util::display::FormatOptions;
-use arrow::util::pretty::pretty_format_batches_with_options;
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use icefold_ingest::text::show;
 
 use crate::failure::Failure;
+use crate::table::{self, Expanded};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
+    #[default]
     Table,
     Csv,
     Tsv,
@@ -24,33 +23,56 @@ pub enum Format {
 /// A table's columns are as wide as their widest value, so its rows are held back. This many at most.
 const TABLE_ROWS: usize = 100_000;
 
+/// How results are printed. All but the format are about tables alone.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Style {
+    pub format: Format,
+    pub expanded: Expanded,
+    pub max_rows: Option<usize>,
+    /// Whether the caller shows the table, so that it can use a pager.
+    pub is_paged: bool,
+}
+
 /// Prints one result as its batches arrive. Nothing is printed before the first, so a failure leaves no header.
 pub struct Printer {
+    style: Style,
     format: Format,
     pub schema: SchemaRef,
-    held: Vec<RecordBatch>,
+    /// By column.
+    held: Vec<Vec<String>>,
     pub rows: usize,
+    /// Whether rows were left out, past [`Style::max_rows`].
+    pub is_cut: bool,
+}
+
+impl From<Format> for Style {
+    fn from(format: Format) -> Self {
+        Self { format, ..Self::default() }
+    }
 }
 
 impl Printer {
-    pub fn new(format: Format, schema: SchemaRef) -> Self {
-        Self { format, schema, held: Vec::new(), rows: 0 }
+    pub fn new(style: Style, schema: SchemaRef) -> Self {
+        let held = vec![Vec::new(); schema.fields().len()];
+        Self { style, format: style.format, schema, held, rows: 0, is_cut: false }
     }
 
-    pub fn push(&mut self, batch: RecordBatch) -> Result<(), Failure> {
+    pub fn push(&mut self, mut batch: RecordBatch) -> Result<(), Failure> {
+        if let (Format::Table, Some(most)) = (self.format, self.style.max_rows)
+            && self.rows + batch.num_rows() > most
+        {
+            (batch, self.is_cut) = (batch.slice(0, most - self.rows), true);
+        }
         let (mut out, is_first, count) = (Vec::new(), self.rows == 0, batch.num_rows());
+        self.rows += count;
         match self.format {
             _ if count == 0 => {}
             Format::Table => {
-                let text = |column| Ok(Arc::new(StringArray::from(show::texts(column)?)) as ArrayRef);
-                let columns = batch.columns().iter().map(text).collect::<Result<_, Failure>>()?;
-                self.held.push(RecordBatch::try_new_with_options(
-                    self.text_schema(),
-                    columns,
-                    &RecordBatchOptions::new().with_row_count(Some(count)),
-                )?);
-                if self.held.iter().map(RecordBatch::num_rows).sum::<usize>() >= TABLE_ROWS {
-                    self.table(&mut out)?;
+                for (held, values) in self.held.iter_mut().zip(batch.columns()) {
+                    held.extend(show::texts(values)?.into_iter().map(|text| text.unwrap_or_else(|| "NULL".into())));
+                }
+                if self.held_rows() >= TABLE_ROWS {
+                    out = self.table()?.into();
                 }
             }
             Format::Json | Format::Ndjson => {
@@ -74,38 +96,35 @@ impl Printer {
                 }
             }
         }
-        self.rows += count;
         Ok(std::io::stdout().write_all(&out)?)
     }
 
-    pub fn finish(&mut self) -> Result<(), Failure> {
+    /// Gives what is left for the caller to show, which is nothing unless the style is paged.
+    pub fn finish(&mut self) -> Result<String, Failure> {
         let mut out = Vec::new();
         match (self.format, self.rows) {
             // A statement such as CREATE has no result, not even an empty one.
             _ if self.schema.fields().is_empty() => {}
-            (Format::Table, rows) if rows == 0 || !self.held.is_empty() => self.table(&mut out)?,
+            (Format::Table, rows) if rows > 0 && self.held_rows() == 0 => {}
+            (Format::Table, _) if self.style.is_paged => return self.table(),
+            (Format::Table, _) => out = self.table()?.into(),
             (Format::Json, rows) => writeln!(out, "{}]", if rows == 0 { "[" } else { "" })?,
             (Format::Csv | Format::Tsv | Format::Markdown, 0) => self.header(&mut out)?,
             _ => {}
         }
         let mut stdout = std::io::stdout();
-        Ok(stdout.write_all(&out).and_then(|()| stdout.flush())?)
+        stdout.write_all(&out).and_then(|()| stdout.flush())?;
+        Ok(String::new())
     }
 
-    fn text_schema(&self) -> SchemaRef {
-        Arc::new(Schema::new(Vec::from_iter(
-            self.schema.fields().iter().map(|own| Field::new(own.name(), DataType::Utf8, true)),
-        )))
+    fn held_rows(&self) -> usize {
+        self.held.first().map_or(0, Vec::len)
     }
 
-    fn table(&mut self, out: &mut Vec<u8>) -> Result<(), Failure> {
-        let mut batches = std::mem::take(&mut self.held);
-        batches.push(RecordBatch::new_empty(self.text_schema()));
-        Ok(writeln!(
-            out,
-            "{}",
-            pretty_format_batches_with_options(&batches, &FormatOptions::default().with_null("NULL"))?
-        )?)
+    fn table(&mut self) -> Result<String, Failure> {
+        let (before, columns) = (self.rows - self.held_rows(), self.held.iter_mut().map(std::mem::take).collect());
+        let names = Vec::from_iter(self.schema.fields().iter().map(|field| field.name().as_str()));
+        table::render(&names, columns, before, self.style.expanded)
     }
 
     fn header(&self, out: &mut Vec<u8>) -> Result<(), Failure> {

@@ -9,21 +9,21 @@ use std::time::Instant;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use datafusion::prelude::SessionContext;
-use futures::TryStreamExt;
+use futures::StreamExt;
 use icefold::{IcefoldContext, hosting};
 use icefold_sql::Statement;
 use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::console::Console;
 use crate::failure::Failure;
 use crate::flags::Flags;
-use crate::output::{Format, Printer};
+use crate::output::{Printer, Style};
+use crate::progress::Console;
 use crate::stderr::say;
 
 pub struct Runner {
     pub ctx: SessionContext,
-    pub format: Format,
+    pub style: Style,
     pub shows_timing: bool,
     /// How many `\i` deep the current script is.
     pub depth: usize,
@@ -41,7 +41,7 @@ impl Runner {
             (!flags.quiet && std::io::stderr().is_terminal(), flags.variables.iter().cloned().collect());
         Ok(Self {
             ctx,
-            format: flags.format,
+            style: flags.format.into(),
             shows_timing,
             depth: 0,
             variables,
@@ -58,31 +58,47 @@ impl Runner {
     /// Runs a statement and prints its result.
     pub async fn statement(&self, sql: &str) -> Result<(), Failure> {
         let started = Instant::now();
-        let (ctx, sql, format, console) = (self.ctx.clone(), sql.to_owned(), self.format, self.console.clone());
+        let (ctx, text, console) = (self.ctx.clone(), sql.to_owned(), self.console.clone());
+        let (dialect, mut style) = (hosting::dialect(&ctx).dialect(), self.style);
         let work = async move {
-            let is_rewrite = || {
-                matches!(
-                    icefold_sql::parse(&sql, hosting::dialect(&ctx).dialect()),
-                    Ok(Statement::Optimize(_) | Statement::Call(_))
-                )
-            };
-            let mut batches = ctx.icefold_sql(&sql).await?.execute_stream().await?;
-            let (mut printer, mut failed_files) = (Printer::new(format, batches.schema()), 0);
-            while let Some(batch) = batches.try_next().await? {
-                let failed = batch.column_by_name("failed_data_files_count").filter(|_| is_rewrite());
+            let statement = icefold_sql::parse(&text, dialect).unwrap_or(Statement::Other);
+            let is_rewrite = matches!(statement, Statement::Optimize(_) | Statement::Call(_));
+            // These work as they go, so they are read to the end, and their rows matter most when they fail.
+            let is_of_all_tables = matches!(statement, Statement::OptimizeAll { .. } | Statement::VacuumAll { .. });
+            style.max_rows.take_if(|_| is_of_all_tables);
+            let mut batches = ctx.icefold_sql(&text).await?.execute_stream().await?;
+            let (mut printer, mut failed_files, mut failure) = (Printer::new(style, batches.schema()), 0, None);
+            while !printer.is_cut
+                && let Some(batch) = batches.next().await
+            {
+                let batch = match batch {
+                    Err(error) if is_of_all_tables && printer.rows > 0 => {
+                        failure = Some(Failure::from(error));
+                        break;
+                    }
+                    other => other?,
+                };
+                let failed = batch.column_by_name("failed_data_files_count").filter(|_| is_rewrite);
                 let failed =
                     failed.and_then(|counts| arrow::compute::cast(counts, &arrow::datatypes::DataType::Int64).ok());
                 failed_files += failed.map_or(0, |counts| counts.as_primitive::<Int64Type>().value(0));
                 console.clear_bar();
                 printer.push(batch)?;
             }
-            printer.finish()?;
-            Ok((printer.rows, failed_files))
+            Ok((printer.finish()?, printer, failed_files, failure))
         };
-        let (rows, failed_files) = self.apart(work).await?;
-        if self.shows_timing {
-            say!("{rows} row{} in {:.3} s", if rows == 1 { "" } else { "s" }, started.elapsed().as_secs_f64());
+        let outcome = self.apart(work).await.map_err(|failure| failure.in_statement(sql, dialect));
+        let ((unshown, Printer { rows, is_cut, .. }, failed_files, failure), elapsed) = (outcome?, started.elapsed());
+        if !unshown.is_empty() {
+            crate::pager::show(&unshown)?;
         }
+        if is_cut {
+            say!("Only the first {rows} rows are shown; \\rows N shows more, and \\rows all every one.");
+        }
+        if self.shows_timing {
+            say!("{rows} row{} in {:.3} s", if rows == 1 { "" } else { "s" }, elapsed.as_secs_f64());
+        }
+        failure.map_or(Ok(()), Err)?;
         if failed_files > 0 {
             Err(Failure::new(format!("{failed_files} files were not rewritten; the note says why")))
         } else {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use icefold_service::{Options, Ports};
 
 use crate::catalogs::Catalogs;
-use crate::console::Console;
 use crate::failure::Failure;
 use crate::flags::{Flags, Serve};
 use crate::output::Printer;
+use crate::progress::Console;
 use crate::stderr::say;
 use crate::{session, signals};
 
@@ -50,7 +50,7 @@ pub async fn run(flags: &Flags, serve: &Serve) -> Result<(), Failure> {
         return Ok(icefold_service::serve(ctx, options, ports, || say!("{}\nready", lines.join("\n")), stop).await?);
     }
     let round = icefold_service::once(ctx, options, serve.dry_run, stop).await?;
-    let mut printer = Printer::new(flags.format, round.rows.schema());
+    let mut printer = Printer::new(flags.format.into(), round.rows.schema());
     printer.push(round.rows)?;
     printer.finish()?;
     match round.failures {

@@ -7,13 +7,13 @@ use datafusion::execution::disk_manager::DEFAULT_MAX_TEMP_DIRECTORY_SIZE;
 use datafusion::execution::memory_pool::GreedyMemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use icefold::IcefoldContext;
+use icefold::{IcefoldContext, Listener};
 use icefold_sql::DialectChoice;
 
 use crate::catalogs::Catalogs;
-use crate::console::Console;
 use crate::failure::Failure;
 use crate::flags::Flags;
+use crate::progress::Console;
 
 pub async fn create(flags: &Flags, warehouse: Option<&Path>, console: Arc<Console>) -> Result<SessionContext, Failure> {
     with_catalogs(flags, Catalogs::find(flags, warehouse, console.as_ref())?, console).await
@@ -22,7 +22,7 @@ pub async fn create(flags: &Flags, warehouse: Option<&Path>, console: Arc<Consol
 pub async fn with_catalogs(
     flags: &Flags,
     catalogs: Catalogs,
-    console: Arc<Console>,
+    listener: Arc<dyn Listener>,
 ) -> Result<SessionContext, Failure> {
     let mut config = SessionConfig::new()
         .with_target_partitions(flags.threads())
@@ -35,6 +35,7 @@ pub async fn with_catalogs(
     let mut runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(GreedyMemoryPool::new(flags.memory_limit())));
     if let Some(folder) = &flags.temp_dir {
         std::fs::create_dir_all(folder)
+            .and_then(|()| tempfile::tempfile_in(folder))
             .map_err(|cause| Failure::new(format!("cannot use --temp-dir {}: {cause}", folder.display())))?;
         runtime = runtime.with_temp_file_path(folder);
     }
@@ -43,7 +44,7 @@ pub async fn with_catalogs(
         runtime = runtime.with_max_temp_directory_size(limit - u64::from(limit == DEFAULT_MAX_TEMP_DIRECTORY_SIZE));
     }
     let ctx = SessionContext::new_with_config_rt(config, runtime.build_arc()?);
-    ctx.set_icefold_listener(console);
+    ctx.set_icefold_listener(listener);
     #[cfg(feature = "server")]
     icefold_service::register_history_functions(&ctx, &catalogs.history(flags));
     #[cfg(not(feature = "server"))]

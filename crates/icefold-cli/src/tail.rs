@@ -72,10 +72,11 @@ impl Follower {
         let [from, to] = [self.printed, head].map(|id| id.map_or("NULL".into(), |id| format!("'{id}'")));
         let sql = format!("SELECT * FROM table_changes({}, {from}, {to})", quote_text(&self.table));
         let mut batches = self.runner.ctx.icefold_sql(&sql).await?.execute_stream().await?;
-        let (format, is_first) = (self.runner.format, self.printer.is_none());
+        let (format, is_first) = (self.runner.style.format, self.printer.is_none());
         let goes_on =
             |printer: &Printer| !matches!(format, Format::Table | Format::Json) && printer.schema == batches.schema();
-        let mut printer = self.printer.take().filter(goes_on).unwrap_or_else(|| Printer::new(format, batches.schema()));
+        let mut printer =
+            self.printer.take().filter(goes_on).unwrap_or_else(|| Printer::new(format.into(), batches.schema()));
         while let Some(batch) = batches.try_next().await? {
             printer.push(batch)?;
         }

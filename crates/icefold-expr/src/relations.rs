@@ -145,7 +145,10 @@ pub(crate) fn with_cells(scope: Scope, Values { schema, values }: Values, settle
                 other => other,
             });
         }
-        fields.push(Field::clone(field).with_data_type(kind));
+        // In an INSERT the field is the table's. The writer refuses a null there, and knows the column's name.
+        let may_be_null = |row: &Vec<Expr>| row.last().and_then(Expr::as_literal).is_none_or(|own| own.is_null());
+        let is_nullable = field.is_nullable() || rows.iter().any(may_be_null);
+        fields.push(Field::clone(field).with_data_type(kind).with_nullable(is_nullable));
     }
     let schema = DFSchema::from_unqualified_fields(fields.into(), Default::default())?.into();
     Ok(LogicalPlan::Values(Values { schema, values: rows }))

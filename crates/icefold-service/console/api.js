@@ -2,8 +2,26 @@
 
 const TOKEN = "icefold.token";
 
-/** Fires "unauthorized" when the server refuses the token that it once took. */
+/**
+ * Fires "unauthorized" when the server refuses the token that it once took, and "reachable" when
+ * it answers again after an outage.
+ */
 export const session = new EventTarget();
+
+const PROBE_MS = 2000;
+let probe = null;
+
+/** Not every page polls, so this looks for the end of an outage itself. */
+function noteOutage() {
+  probe ??= setInterval(() => fetch("healthz").then((r) => r.ok && noteAnswer(), () => {}), PROBE_MS);
+}
+
+function noteAnswer() {
+  if (probe === null) return;
+  clearInterval(probe);
+  probe = null;
+  session.dispatchEvent(new Event("reachable"));
+}
 
 export class ApiError extends Error {
   /** `status` is 0 if no answer came. */
@@ -14,6 +32,7 @@ export class ApiError extends Error {
     this.line = body?.error?.line;
     this.column = body?.error?.column;
     this.results = body?.results ?? [];
+    this.script = body?.script;
   }
 }
 
@@ -62,8 +81,10 @@ async function send(token, path, options) {
   try {
     response = await fetch(`api/v1/${path}`, { ...options, headers, cache: "no-store" });
   } catch {
+    if (!options.signal?.aborted) noteOutage();
     throw new ApiError(0, { error: { message: "The server cannot be reached." } });
   }
+  noteAnswer();
   const body = await response.json().catch(() => null);
   if (!response.ok || body === null) throw new ApiError(response.status, body);
   return body;

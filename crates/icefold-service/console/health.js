@@ -1,7 +1,7 @@
 // How a table is doing: its score, what is due, and why it is failing.
 
 import { h } from "./dom.js";
-import { bytes } from "./format.js";
+import { bytes, roughCount } from "./format.js";
 import { badge, bar, muted, when } from "./widgets.js";
 
 export function healthScore({ health }) {
@@ -11,15 +11,23 @@ export function healthScore({ health }) {
   return h("span", { class: "health" }, h("b", {}, Math.round(health)), bar(health / 100, tone));
 }
 
-export function dueList({ due }) {
-  const item = ({ work, reason, bytes: size }) =>
+/** `action` may add to each item. Advice is work that the server leaves to a statement. */
+export function dueList({ due, advice }, action = () => null) {
+  const item = ({ work, reason, bytes: size, statement }) =>
     h(
       "li",
       {},
       badge(work, "warn"),
       h("span", {}, reason, size > 0 && muted(` · rewrites ${bytes(size)}`)),
+      action(statement),
     );
-  return due.length > 0 && h("ul", { class: "due" }, due.map(item));
+  const all = [...due, ...advice];
+  return all.length > 0 && h("ul", { class: "due" }, all.map(item));
+}
+
+/** Deletes that only a scan could count may leave fewer. */
+export function rowCount(figures) {
+  return `${figures?.rows_at_most ? "≤ " : ""}${roughCount(figures?.rows)}`;
 }
 
 export function failure({ error, retry_at }) {

@@ -76,5 +76,9 @@ byId("sign-out").addEventListener("click", () => {
 api.session.addEventListener("unauthorized", () => {
   askForToken("The server's token has changed. Sign in again.");
 });
+api.session.addEventListener("reachable", () => {
+  for (const banner of document.querySelectorAll(".outage")) banner.remove();
+  if (!status && api.hasToken()) start();
+});
 addEventListener("hashchange", route);
 start();

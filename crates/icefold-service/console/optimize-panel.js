@@ -8,14 +8,14 @@ import { banner, button, errorBanner } from "./widgets.js";
 
 export function optimizePanel({ table, readOnly, onStarted, onCancel }) {
   const choices = [
-    choice("", "The table's default"),
+    choice("", "What is due, by the table's own layout"),
     choice("zorder", "Z-order"),
     choice("hilbert", "Hilbert curve"),
   ];
   const [standard, ...curves] = choices;
   const strategies = h(
     "fieldset",
-    { disabled: readOnly },
+    { disabled: readOnly, onchange: draw },
     h("legend", {}, "Rewrite by"),
     choices.map(({ element }) => element),
   );
@@ -23,7 +23,10 @@ export function optimizePanel({ table, readOnly, onStarted, onCancel }) {
   const cancel = button("Cancel", () => onCancel(running));
   const progress = h("div", { class: "grow" });
   const outcome = h("div", { role: "status" }, readOnly && banner("", "This server is read-only."));
+  const warning = h("div", {});
   let keys = [];
+  let summary = null;
+  let startedAt = 0;
   let starting = false;
   /** The table's run under way, whoever started it. */
   let running = null;
@@ -38,6 +41,7 @@ export function optimizePanel({ table, readOnly, onStarted, onCancel }) {
     try {
       const { run } = await api.post("optimize", curve ? { table, keys, curve } : { table });
       running = run;
+      startedAt = performance.now();
       onStarted();
     } catch (error) {
       show(outcome, errorBanner(error));
@@ -51,10 +55,22 @@ export function optimizePanel({ table, readOnly, onStarted, onCancel }) {
     submit.ariaDisabled = starting || running ? "true" : null;
     cancel.hidden = !running;
     show(progress, running && runProgress(running));
+    show(warning, !standard.input.checked && undoing(summary, chosenLayout()));
   }
 
-  function updateTable({ table: { figures }, plot }) {
-    show(standard.detail, figures?.layout);
+  function chosenLayout() {
+    return `${curves[0].input.checked ? "ZORDER" : "HILBERT"} BY ${keys.join(", ")}`;
+  }
+
+  function updateTable({ table, plot }) {
+    summary = table;
+    show(standard.detail, table.figures?.layout);
+    updateKeys(plot);
+  }
+
+  /** Whoever picks the keys of the plot and presses Optimize means those keys. */
+  function chooseKeys(plot) {
+    if (standard.input.checked) curves[0].input.checked = true;
     updateKeys(plot);
   }
 
@@ -65,12 +81,14 @@ export function optimizePanel({ table, readOnly, onStarted, onCancel }) {
       show(detail, `on ${keys.join(", ")}`);
     }
     if (!plot) standard.input.checked = true;
+    draw();
   }
 
-  function updateRuns(runs) {
+  function updateRuns(runs, askedAt) {
+    // An answer that was on its way when the run began does not have it yet.
+    if (askedAt < startedAt) return;
     if (running) {
-      // An answer that was on its way when the run began does not have it yet.
-      running = runs.find(({ id }) => id === running.id) ?? running;
+      running = runs.find(({ id }) => id === running.id) ?? { state: "lost" };
       if (!isRunning(running)) show(outcome, describe(running));
     }
     if (!running || !isRunning(running)) running = runs.find(isRunning) ?? null;
@@ -82,10 +100,22 @@ export function optimizePanel({ table, readOnly, onStarted, onCancel }) {
     "form",
     { class: "stack optimize", onsubmit },
     strategies,
+    warning,
     h("div", { class: "row" }, submit, cancel, progress),
     outcome,
   );
-  return { element, updateTable, updateKeys, updateRuns };
+  return { element, updateTable, chooseKeys, updateRuns };
+}
+
+/** Says so if the table's own layout will take the place of the one that is chosen. */
+function undoing(table, chosen) {
+  const own = table?.figures?.layout ?? "BINPACK";
+  if (!table?.auto_optimize || own === "BINPACK" || own === chosen) return null;
+  return banner(
+    "warn",
+    `Automatic care goes by the table's own layout, ${own}, and may undo this. `,
+    "Switch it off, or change the table's keys with ALTER TABLE … CLUSTER BY.",
+  );
 }
 
 function choice(value, label) {
@@ -97,11 +127,19 @@ function choice(value, label) {
 
 function describe({ state, note, files_removed, files_added, bytes_rewritten, elapsed_ms }) {
   if (state === "failed") return banner("bad", note ?? "The run failed.");
-  if (state === "cancelled") return banner("", "The run was cancelled.");
+  if (state === "lost") {
+    return banner(
+      "warn",
+      "The server stopped during the run. It either committed whole or changed nothing; ",
+      "the snapshots below say which.",
+    );
+  }
+  if (state === "cancelled") return banner("", "The run was cancelled.", note && ` (${note})`);
   if (!files_removed && !files_added) return banner("", note ?? "There was nothing to rewrite.");
   return banner(
     "good",
     `Rewrote ${plural(files_removed, "file")} (${bytes(bytes_rewritten)}) `,
     `as ${plural(files_added, "file")} in ${duration(elapsed_ms)}.`,
+    note && ` (${note})`,
   );
 }

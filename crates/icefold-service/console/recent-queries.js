@@ -19,7 +19,7 @@ export function recentQueries(onPick) {
           {
             type: "button",
             class: "recall",
-            title: "Put in the editor",
+            title: "Add to the editor",
             onclick: () => onPick(recall),
           },
           sql,
@@ -31,7 +31,7 @@ export function recentQueries(onPick) {
     { title: "State", cell: (query) => stateBadge(query.state), class: "snug" },
     { title: "Statement", cell: statementCell },
     { title: "From", cell: (query) => muted(query.source), class: "snug optional" },
-    { title: "Rows", cell: (query) => count(query.rows), class: "number optional" },
+    { title: "Rows", cell: rowsCell, class: "number optional" },
     { title: "Files skipped", cell: skippedCell, class: "number optional" },
     { title: "Took", cell: (query) => duration(query.elapsed_ms), class: "number optional" },
     { title: "Started", cell: (query) => when(query.started_at), class: "number optional" },
@@ -39,18 +39,29 @@ export function recentQueries(onPick) {
   const list = liveGrid("Recent queries", columns, (query) => query.id);
   const problem = h("div", {});
 
+  const label = "Search recent queries";
+  const input = h("input", { type: "search", placeholder: label, "aria-label": label, oninput: refresh });
+
   async function refresh() {
+    const search = input.value;
     try {
-      const { queries } = await api.get("queries", { limit: SHOWN });
+      const { queries } = await api.get("queries", { limit: SHOWN, search });
+      if (search !== input.value) return;
       show(problem);
-      list.update(queries, empty("No queries yet", "Those of PostgreSQL clients appear here too."));
+      const none = empty("No queries yet", "Those of PostgreSQL clients appear here too.");
+      list.update(queries, search ? empty("No query has this text") : none);
     } catch (error) {
       show(problem, errorBanner(error));
       list.stopLoading();
     }
   }
 
-  return { element: card("Recent queries", problem, list.element), refresh };
+  return { element: card("Recent queries", h("div", { class: "search" }, input), problem, list.element), refresh };
+}
+
+/** A client that took only the first rows never learned how many there were. */
+function rowsCell({ rows, truncated }) {
+  return truncated ? `first ${count(rows)}` : count(rows);
 }
 
 function skippedCell({ files_read, files_skipped }) {

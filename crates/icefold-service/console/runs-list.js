@@ -10,7 +10,7 @@ import { button, empty, errorBanner, muted, stateBadge, when } from "./widgets.j
 
 export const isRunning = (run) => run.state === "running";
 
-/** The runs of `table`, or of all tables. `onRuns` hears every answer. */
+/** The runs of `table`, or of all tables. `onRuns` hears every answer, and when it was asked for. */
 export function runsList({ table, readOnly, signal, onRuns }) {
   const problem = h("div", {});
   const cancelProblem = h("div", {});
@@ -18,7 +18,7 @@ export function runsList({ table, readOnly, signal, onRuns }) {
   const columns = [
     { title: "State", cell: stateCell, class: "snug" },
     !table && { title: "Table", cell: tableCell, class: "name" },
-    { title: "Work", cell: workCell },
+    { title: "Work", cell: workCell, class: "work" },
     { title: "Files", cell: filesCell, class: "number optional" },
     { title: "Rewritten", cell: bytesCell, class: "number optional" },
     { title: "Took", cell: (run) => duration(run.elapsed_ms), class: "number optional" },
@@ -28,9 +28,10 @@ export function runsList({ table, readOnly, signal, onRuns }) {
   const list = liveGrid("Runs", columns.filter(Boolean), (run) => run.id);
 
   const refresh = poll(signal, async () => {
-    let runs;
+    const askedAt = performance.now();
+    let runs, table_uuid;
     try {
-      ({ runs } = await api.get("runs", { table }, signal));
+      ({ runs, table_uuid } = await api.get("runs", { table }, signal));
     } catch (error) {
       show(problem, errorBanner(error));
       list.stopLoading();
@@ -38,7 +39,7 @@ export function runsList({ table, readOnly, signal, onRuns }) {
     }
     show(problem);
     list.update(runs, noRuns(readOnly));
-    onRuns?.(runs);
+    onRuns?.(runs, { askedAt, uuid: table_uuid });
     return runs.some(isRunning) ? 500 : 3000;
   });
 
@@ -79,11 +80,13 @@ function tableCell({ table_name }) {
   return h("a", { href: tableAddress(table_name) }, table_name);
 }
 
-function workCell({ work, trigger, reason, state, note }) {
+function workCell({ work, trigger, reason, state, note, started_at, elapsed_ms }) {
   return [
     h("b", {}, work),
     trigger === "auto" && muted(" · automatic"),
     reason && h("small", {}, reason),
+    // A narrow window has no room for the columns that say this.
+    h("small", { class: "narrow-only" }, when(started_at), ` · ${duration(elapsed_ms)}`),
     note && h("small", { class: state === "failed" && "bad-text" }, note),
   ];
 }

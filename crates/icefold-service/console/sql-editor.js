@@ -4,7 +4,7 @@ import { h, show } from "./dom.js";
 
 const DRAFT = "icefold.sql";
 
-export function sqlEditor(onRun) {
+export function sqlEditor(onRun, onSelection) {
   const numbers = h("pre", { "aria-hidden": "true" });
   const input = h("textarea", {
     "aria-label": "SQL",
@@ -15,6 +15,10 @@ export function sqlEditor(onRun) {
     autocapitalize: "off",
     "data-focus": true,
     oninput: changed,
+    onselectionchange: () => onSelection(),
+    onselect: () => onSelection(),
+    onkeyup: () => onSelection(),
+    onpointerup: () => setTimeout(onSelection),
     onscroll: () => (numbers.scrollTop = input.scrollTop),
     onkeydown(event) {
       if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
@@ -38,14 +42,38 @@ export function sqlEditor(onRun) {
     }
   }
 
-  function setText(text) {
-    input.focus();
-    input.select();
-    // Only text that goes in as if typed can be undone.
-    const typed =
-      input === document.activeElement && document.execCommand("insertText", false, text);
-    if (!typed) input.value = text;
+  /** Adds `text` after the draft, and selects it, so that it alone is what runs next. */
+  function add(given) {
+    const text = given.replace(/\r\n?/g, "\n").trimEnd();
+    const draft = input.value.trimEnd();
+    // On a line of its own, a semicolon also ends a statement whose last line has a comment.
+    const isEnded = /(^|\n)((?!--).)*;$/.test(draft);
+    const gap = !draft ? "" : isEnded ? "\n\n" : /--.*$/.test(draft) ? "\n;\n\n" : ";\n\n";
+    if (draft !== text && !draft.endsWith(`\n\n${text}`)) {
+      input.focus();
+      input.setSelectionRange(draft.length, input.value.length);
+      // Only text that goes in as if typed can be undone.
+      const typed =
+        input === document.activeElement && document.execCommand("insertText", false, gap + text);
+      if (!typed) input.value = draft + gap + text;
+    }
+    const end = input.value.trimEnd().length;
+    input.setSelectionRange(draft && draft !== text ? end - text.length : end, end);
+    input.scrollTop = input.scrollHeight;
     changed();
+  }
+
+  /** The selection, or else everything. What comes before it is blanked, so that places stay true. */
+  function textToRun() {
+    const { value, selectionStart, selectionEnd } = input;
+    if (!isPartial()) return value;
+    const before = value.slice(0, selectionStart).replace(/[^\n]/gu, " ");
+    return before + value.slice(selectionStart, selectionEnd);
+  }
+
+  /** A selection of nothing but white space runs nothing, and never the whole. */
+  function isPartial() {
+    return input.selectionStart < input.selectionEnd;
   }
 
   /** Both count from 1, and columns count characters, as the server does. */
@@ -57,7 +85,8 @@ export function sqlEditor(onRun) {
     input.focus();
   }
 
-  setText(sessionStorage.getItem(DRAFT) ?? "");
+  input.value = sessionStorage.getItem(DRAFT) ?? "";
+  changed();
   const element = h("div", { class: "editor" }, numbers, input);
-  return { element, text: () => input.value, setText, goTo };
+  return { element, textToRun, isPartial, add, goTo };
 }

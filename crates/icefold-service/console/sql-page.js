@@ -2,12 +2,12 @@
 
 import * as api from "./api.js";
 import { h, show } from "./dom.js";
-import { duration } from "./format.js";
+import { count, duration } from "./format.js";
 import { poll } from "./poll.js";
 import { recentQueries } from "./recent-queries.js";
 import { sqlEditor } from "./sql-editor.js";
-import { resultCard, sqlError } from "./sql-results.js";
-import { banner, button, muted, pageHead, spinner } from "./widgets.js";
+import { resultCard, scriptOutcome, sqlError } from "./sql-results.js";
+import { banner, button, errorBanner, muted, pageHead, spinner } from "./widgets.js";
 
 const RUN_KEYS = /Mac|iPhone|iPad/.test(navigator.userAgent) ? "⌘ Enter" : "Ctrl Enter";
 
@@ -28,17 +28,22 @@ export function sqlPage({ readOnly, signal }) {
   return h("div", { class: "page" }, pageHead("SQL", subtitle), elements);
 }
 
-/** Goes to the editor with `sql` in it, and leaves running it to the user. */
+/** Goes to the editor with `sql` after the draft, and leaves running it to the user. */
 export function openInEditor(sql) {
-  workbench().editor.setText(sql);
+  workbench().add(sql);
   location.hash = "#/sql";
 }
 
 function newWorkbench() {
-  const editor = sqlEditor(run);
-  const recent = recentQueries(editor.setText);
+  const editor = sqlEditor(run, draw);
+  const recent = recentQueries(add);
   const runButton = button("Run", run, "primary");
   const cancelButton = button("Cancel", cancel);
+  const rowLimit = h(
+    "select",
+    { "aria-label": "Most rows" },
+    [1000, 10_000].map((value) => h("option", { value }, `${count(value)} rows`)),
+  );
   const activity = h("span", { class: "row" });
   const announcement = h("span", { class: "unseen", role: "status" });
   const output = h("div", { class: "page" });
@@ -47,8 +52,13 @@ function newWorkbench() {
   /** The one before it. */
   let last = null;
 
+  function add(sql) {
+    editor.add(sql);
+    draw();
+  }
+
   async function run(event) {
-    const sql = editor.text();
+    const sql = editor.textToRun();
     // A quick statement is done before the second half of a double click.
     const isRepeat =
       event?.detail > 1 || (last?.sql === sql && performance.now() - last.started < REPEAT_MS);
@@ -60,7 +70,8 @@ function newWorkbench() {
     output.replaceChildren();
     draw();
     try {
-      const { results } = await api.post("sql", { sql, id: query.id });
+      const max_rows = Number(rowLimit.value);
+      const { results } = await api.post("sql", { sql, id: query.id, max_rows });
       show(
         output,
         results.length ? results.map(resultCard) : banner("", "There was no statement."),
@@ -71,6 +82,7 @@ function newWorkbench() {
       show(
         output,
         cancelled ? banner("", "The query was cancelled.") : sqlError(error, sql, editor.goTo),
+        scriptOutcome(error),
         error.results?.map(resultCard),
       );
       show(announcement, cancelled && "Cancelled");
@@ -94,13 +106,14 @@ function newWorkbench() {
       }
     } catch (error) {
       target.cancelling = false;
-      if (query === target) show(output, banner("bad", `Could not cancel: ${error.message}`));
+      if (query === target) show(output, errorBanner({ ...error, message: `Could not cancel: ${error.message}` }));
     }
   }
 
   function draw() {
     // Unlike `disabled`, this leaves the focus on the button.
     runButton.ariaDisabled = query ? "true" : null;
+    show(runButton, editor.isPartial() ? "Run selection" : "Run");
     cancelButton.hidden = !query;
     busy.hidden = !query;
     if (!query) return show(activity, h("kbd", {}, RUN_KEYS));
@@ -109,14 +122,14 @@ function newWorkbench() {
   }
 
   const busy = spinner();
-  const toolbar = h("div", { class: "row" }, runButton, cancelButton, busy, activity, announcement);
+  const toolbar = h("div", { class: "row" }, runButton, cancelButton, rowLimit, busy, activity, announcement);
   draw();
   const elements = [
     h("div", { class: "card stack" }, editor.element, toolbar),
     output,
     recent.element,
   ];
-  return { elements, editor, recent };
+  return { elements, add, recent };
 }
 
 /** `crypto.randomUUID` is missing over plain HTTP, except on localhost. */

@@ -1,9 +1,10 @@
 // One table. It is read on arrival, when other keys are chosen, and when one of its runs ends.
 
 import * as api from "./api.js";
+import { careSwitch } from "./care-switch.js";
 import { h, show } from "./dom.js";
-import { bytes, count, roughCount } from "./format.js";
-import { dueList, failure, healthScore } from "./health.js";
+import { bytes, count } from "./format.js";
+import { dueList, failure, healthScore, rowCount } from "./health.js";
 import { histogram } from "./histogram.js";
 import { layoutPanel } from "./layout-panel.js";
 import { optimizePanel } from "./optimize-panel.js";
@@ -23,6 +24,7 @@ import {
   loading,
   pageHead,
 } from "./widgets.js";
+import { workloadPanel } from "./workload-panel.js";
 
 export function tablePage({ parameters, readOnly, signal }) {
   const name = parameters.get("name") ?? "";
@@ -30,6 +32,7 @@ export function tablePage({ parameters, readOnly, signal }) {
   let details = null;
   let latestRequest = 0;
   let finishedRuns = null;
+  let hasFailed = false;
 
   const runs = runsList({ table: name, readOnly, signal, onRuns });
   const optimize = optimizePanel({
@@ -39,6 +42,9 @@ export function tablePage({ parameters, readOnly, signal }) {
     onCancel: runs.cancel,
   });
   const layout = layoutPanel(onKeys, optimize.element);
+  const workload = workloadPanel(name, signal);
+  const care = careSwitch({ readOnly, onChanged: load });
+  const toEditor = (sql) => button("SQL", () => openInEditor(sql), "small");
 
   const views = [];
   /** An element that is drawn from the table's details. */
@@ -60,7 +66,7 @@ export function tablePage({ parameters, readOnly, signal }) {
       h(
         "div",
         { class: "page" },
-        view(({ table }) => table.due.length > 0 && card("Due", dueList(table))),
+        view(({ table }) => dueList(table) && card("Due", dueList(table, toEditor))),
         card("File sizes", view(fileSizes)),
         card(
           "Suggested keys",
@@ -68,6 +74,7 @@ export function tablePage({ parameters, readOnly, signal }) {
         ),
       ),
     ),
+    workload.element,
     card("Runs", runs.element),
     h(
       "div",
@@ -78,48 +85,75 @@ export function tablePage({ parameters, readOnly, signal }) {
     card("Snapshots", view(snapshotList)),
   );
 
-  async function load() {
+  async function load({ isForKeys = false } = {}) {
     const request = ++latestRequest;
     body.ariaBusy = "true";
     const answer = await api.get("table", { name, ...keys }, signal).catch((error) => error);
     if (request !== latestRequest) return;
     body.ariaBusy = null;
-    if (answer instanceof Error) return show(problem, errorBanner(answer));
+    hasFailed = answer instanceof Error;
+    if (hasFailed && answer.kind === "not-found" && (keys.x || keys.y)) {
+      // A key may have been renamed or dropped since it was chosen.
+      keys = {};
+      history.replaceState(null, "", tableAddress(name));
+      return load();
+    }
+    if (hasFailed) {
+      // The figures of a table that is gone must not pass for current ones.
+      if (answer.kind === "not-found") body.hidden = actions.hidden = subtitle.hidden = true;
+      return show(problem, errorBanner(answer));
+    }
 
+    // Choosing other keys changes nothing that the workload depends on.
+    const version = (d) => d && JSON.stringify([d.table_uuid, d.snapshots, d.properties]);
+    if (version(answer) !== version(details) || !isForKeys) workload.load();
+    const isFirst = details === null;
     details = answer;
     show(problem);
     views.forEach((draw) => draw());
     layout.update(details);
     optimize.updateTable(details);
-    body.hidden = false;
+    if (isFirst && keys.x && details.plot) optimize.chooseKeys(details.plot);
+    care.update(details);
+    body.hidden = actions.hidden = subtitle.hidden = false;
   }
 
   function onKeys({ x, y }) {
     // One suggested key is plotted against a key that is there already.
     keys = { x, y: y ?? [details.plot?.y, details.plot?.x].find((key) => key && key !== x) ?? x };
-    optimize.updateKeys(keys);
+    optimize.chooseKeys(keys);
     history.replaceState(null, "", tableAddress(name, keys));
-    load();
+    load({ isForKeys: true });
   }
 
-  function onRuns(list) {
-    optimize.updateRuns(list);
+  function onRuns(list, { askedAt, uuid }) {
+    optimize.updateRuns(list, askedAt);
     const finished = list
       .filter((run) => !isRunning(run))
       .map((run) => run.id)
       .join();
-    if (finishedRuns !== null && finished !== finishedRuns) load();
+    // The table may have been dropped or made anew, or a failure may be over.
+    const isOutdated = uuid === null ? !hasFailed : hasFailed || uuid !== details?.table_uuid;
+    if (finishedRuns !== null && (finished !== finishedRuns || isOutdated)) load();
     finishedRuns = finished;
   }
 
+  const subtitle = view(traits, "row traits");
+  const actions = h(
+    "div",
+    { class: "row" },
+    care.element,
+    button("Query", () => openInEditor(`SELECT * FROM ${name} LIMIT 100`)),
+  );
+  api.session.addEventListener("reachable", () => load(), { signal });
   load();
   const head = pageHead(
     name,
-    view(traits, "row traits"),
-    button("Query", () => openInEditor(`SELECT * FROM ${name} LIMIT 100`)),
-    button("Refresh", load),
+    subtitle,
+    actions,
+    button("Refresh", () => load()),
   );
-  return h("div", { class: "page table-page" }, head, problem, body);
+  return h("div", { class: "page table-page" }, head, problem, care.problem, body);
 }
 
 function traits({ table }) {
@@ -135,7 +169,7 @@ function overview({ table }) {
     f &&
       figures(
         ["Health", healthScore(table), table.due.length ? "work is due" : "nothing is due"],
-        ["Rows", roughCount(f.rows)],
+        ["Rows", rowCount(f), f.rows_at_most && "before some deletes"],
         ["Size", bytes(f.bytes)],
         ["Data files", count(f.data_files), `${count(f.small_files)} small`],
         ["Delete files", count(f.delete_files)],

@@ -2,9 +2,9 @@
 
 import * as api from "./api.js";
 import { h, show } from "./dom.js";
-import { bytes, count, duration, plural, roughCount } from "./format.js";
+import { bytes, count, duration, plural } from "./format.js";
 import { liveGrid } from "./grid.js";
-import { dueList, failure, healthScore } from "./health.js";
+import { dueList, failure, healthScore, rowCount } from "./health.js";
 import { poll } from "./poll.js";
 import { tableAddress } from "./routes.js";
 import { badge, banner, empty, errorBanner, figures, muted, pageHead, when } from "./widgets.js";
@@ -14,7 +14,7 @@ const COLUMNS = [
   { title: "Table", cell: nameCell, class: "name" },
   { title: "Due", cell: dueCell },
   { title: "Files", cell: (t) => count(t.figures?.data_files), class: "number optional" },
-  { title: "Rows", cell: (t) => roughCount(t.figures?.rows), class: "number optional" },
+  { title: "Rows", cell: (t) => rowCount(t.figures), class: "number optional" },
   { title: "Size", cell: (t) => bytes(t.figures?.bytes), class: "number optional" },
   { title: "Upkeep", cell: careCell, class: "snug optional" },
 ];
@@ -81,12 +81,13 @@ function describeSchedule({ interval_ms, last_round_at, window, in_window }, rea
 function summary(tables) {
   const total = (value) => tables.reduce((sum, table) => sum + Number(value(table) ?? 0), 0);
   const sum = (figure) => total((table) => table.figures?.[figure]);
+  const isBound = tables.some((table) => table.figures?.rows_at_most);
   return figures(
     ["Tables", count(tables.length), `${count(total((t) => t.auto_optimize))} automatic`],
     ["With work due", count(total((t) => t.due.length > 0)), `${total((t) => t.running)} running`],
     ["Failing", count(total((t) => t.error !== null))],
     ["Data files", count(sum("data_files")), `${count(sum("small_files"))} small`],
-    ["Size", bytes(sum("bytes")), plural(sum("rows"), "row")],
+    ["Size", bytes(sum("bytes")), `${isBound ? "≤ " : ""}${plural(sum("rows"), "row")}`],
   );
 }
 

@@ -36,11 +36,12 @@ export function stateBadge(state) {
 }
 
 export function banner(tone, ...children) {
-  return h("div", { class: `banner ${tone}`, role: tone === "bad" && "alert" }, children);
+  return h("div", { class: `banner ${tone}`, role: tone.startsWith("bad") && "alert" }, children);
 }
 
+/** One of an outage is taken away when the server answers again. */
 export function errorBanner(error) {
-  return banner("bad", error.message);
+  return banner(error.status === 0 ? "bad outage" : "bad", error.message);
 }
 
 export function empty(title, ...hint) {

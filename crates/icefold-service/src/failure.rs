@@ -43,6 +43,11 @@ impl Failure {
         self.kind == Kind::Engine(ErrorKind::Cancelled)
     }
 
+    /// Places it at the name in `sql` that it is about, unless it has a place.
+    pub(crate) fn placed(self, sql: &str, dialect: icefold_sql::Dialect) -> Self {
+        Self { place: self.place.or_else(|| icefold::hosting::place_of_name(&self.message, sql, dialect)), ..self }
+    }
+
     /// Places it in a script, given where its statement begins.
     pub(crate) fn in_script(self, piece: &icefold_sql::script::Piece) -> Self {
         let (line, column) = self.place.unwrap_or((1, 1));

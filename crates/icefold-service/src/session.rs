@@ -8,12 +8,14 @@ use arrow::datatypes::SchemaRef;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::context::SQLOptions;
 use datafusion::physical_plan::EmptyRecordBatchStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use futures::TryStreamExt;
 use icefold::{IcefoldContext, Listener, Report, hosting};
 use icefold_base::error;
-use icefold_sql::{Dialect, DialectChoice};
+use icefold_sql::script::Piece;
+use icefold_sql::{Dialect, DialectChoice, Statement};
 use icefold_table::{Table, workload};
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
@@ -124,18 +126,67 @@ impl Session {
         Ok(())
     }
 
+    /// Checks a script's syntax and procedure names, so that a slip does not leave it half done.
+    pub(crate) fn check<'a>(&self, pieces: impl IntoIterator<Item = &'a Piece<'a>>) -> Result<()> {
+        let mut choice = self.dialect();
+        let check = |piece: &Piece| {
+            let checked = hosting::check(&self.ctx, piece.text, &mut choice);
+            checked.map_err(|error| Failure::from(error).placed(piece.text, piece.dialect).in_script(piece))
+        };
+        pieces.into_iter().try_for_each(check)
+    }
+
     /// Starts a statement. CREATE, ALTER and DROP are done when this returns, and the rest when their rows are read.
     pub(crate) async fn start(&self, sql: &str, is_read_only: bool, cancel: &CancellationToken) -> Result<Running> {
+        let frame = self.frame(sql, SQLOptions::new(), is_read_only);
+        let running = self.start_with(sql, cancel, async { Ok(frame.await?.execute_stream().await?) }).await?;
+        if let Ok(Statement::DropTable { name, .. } | Statement::RenameTable { name, .. }) =
+            icefold_sql::parse(sql, self.dialect().dialect())
+        {
+            // The console must not go on showing it until the next round.
+            for table in self.service.registry.called(&name) {
+                table.check(&self.service.shared(), false).await;
+            }
+        }
+        Ok(running)
+    }
+
+    /// Starts a query whose rows, and any notices, are worked out from the session by `answer`.
+    pub(crate) async fn answer<F>(
+        &self,
+        sql: &str,
+        cancel: &CancellationToken,
+        answer: impl FnOnce(SessionContext) -> F,
+    ) -> Result<Running>
+    where
+        F: Future<Output = Result<(RecordBatch, Vec<String>)>> + Send + 'static,
+    {
+        let (answer, (sender, notices)) = (answer(self.ctx.clone()), tokio::sync::oneshot::channel());
+        let rows = async move {
+            let (batch, notices) = answer.await?;
+            sender.send(notices).ok();
+            Ok(Box::pin(RecordBatchStreamAdapter::new(batch.schema(), futures::stream::iter([Ok(batch)]))) as _)
+        };
+        let running = self.start_with(sql, cancel, rows).await?;
+        let notices = notices.await.unwrap_or_default();
+        running.record.heard.0.lock().notices.extend(notices);
+        Ok(running)
+    }
+
+    async fn start_with(
+        &self,
+        sql: &str,
+        cancel: &CancellationToken,
+        rows: impl Future<Output = Result<SendableRecordBatchStream>> + Send + 'static,
+    ) -> Result<Running> {
         let (service, place) = (self.service.clone(), Some(self.service.query_place()?));
         let query = Query { recall: self.preamble.lock().script_for(sql), ..Query::new(self.source, sql) };
         let (ctx, started, scans_rows) = (self.ctx.clone(), Instant::now(), !only_explains(sql));
         let mut record = Record { ctx, service, heard: Arc::default(), started, query, scans_rows, place };
         self.ctx.set_icefold_listener(record.heard.clone());
-        let frame = self.frame(sql, SQLOptions::new(), is_read_only);
-        let start = hosting::until_cancelled(cancel, async { Ok(frame.await?.execute_stream().await?) });
         let limit = if is_query(sql) { self.service.options.query_timeout } else { Duration::MAX };
-        let started = tokio::time::timeout(limit, start).await.unwrap_or_else(|_| Some(Err(too_slow(limit))));
-        match started.unwrap_or_else(|| Err(Failure::cancelled())) {
+        let start = tokio::time::timeout(limit, hosting::until_cancelled(cancel, rows));
+        match start.await.unwrap_or_else(|_| Some(Err(too_slow(limit)))).unwrap_or_else(|| Err(Failure::cancelled())) {
             Ok(batches) => {
                 self.preamble.lock().note(sql);
                 Ok(Running { batches, time_left: limit.saturating_sub(record.started.elapsed()), record })
@@ -200,6 +251,14 @@ fn is_query(sql: &str) -> bool {
     first.is_some_and(|word| ["SELECT", "WITH", "VALUES", "FROM"].contains(&word.as_str()))
 }
 
+/// Whether it works on one table after another, so that a client who stops reading would cut that short.
+pub(crate) fn works_as_it_goes(sql: &str) -> bool {
+    matches!(
+        icefold_sql::parse(sql, Dialect::Spark).or_else(|_| icefold_sql::parse(sql, Dialect::DataFusion)),
+        Ok(Statement::OptimizeAll { .. } | Statement::VacuumAll { .. })
+    )
+}
+
 fn only_explains(sql: &str) -> bool {
     let mut words = first_tokens(sql).unwrap_or_default().into_iter().map(|token| token.to_string().to_uppercase());
     words.next().is_some_and(|first| first == "EXPLAIN") && words.next().is_none_or(|second| second != "ANALYZE")
@@ -224,6 +283,10 @@ impl Running {
 
     /// The next rows. After the last, or a failure, the statement is in the history.
     pub(crate) async fn next(&mut self, cancel: &CancellationToken) -> Result<Option<RecordBatch>> {
+        // A stream need not allow being read past its end.
+        if self.record.place.is_none() {
+            return Ok(None);
+        }
         let (began, next) = (Instant::now(), cancel.run_until_cancelled(self.batches.try_next()));
         let next = match tokio::time::timeout(self.time_left, next).await {
             Ok(None) => Err(Failure::cancelled()),
@@ -244,7 +307,11 @@ impl Running {
     }
 
     /// Ends a statement of which the client has had all the rows that it wants.
-    pub(crate) async fn finish(mut self) -> Query {
+    /// `cut_at` is how many those were, if there may be more.
+    pub(crate) async fn finish(mut self, cut_at: Option<usize>) -> Query {
+        if let Some(rows) = cut_at {
+            (self.record.query.rows, self.record.query.truncated) = (rows as u64, true);
+        }
         self.record.end(None).await;
         self.record.query.clone()
     }
@@ -286,7 +353,7 @@ impl Record {
             }
         }
         self.end(Some(&failure)).await;
-        failure
+        failure.placed(&self.query.sql, hosting::dialect(&self.ctx).dialect())
     }
 
     async fn end(&mut self, failure: Option<&Failure>) {

@@ -21,6 +21,10 @@ pub enum Statement {
     Call(Call),
     /// `VACUUM ...`
     Vacuum { name: Name, retain_ms: Option<i64>, dry_run: bool },
+    /// `OPTIMIZE ALL TABLES ...`
+    OptimizeAll { tables: AllTables, dry_run: bool },
+    /// `VACUUM ALL TABLES ...`
+    VacuumAll { tables: AllTables, retain_ms: Option<i64>, dry_run: bool },
     /// `REORG TABLE ... APPLY (PURGE)`
     Reorg { name: Name, filter: Option<Box<Expr>> },
     /// `ANALYZE TABLE ...`. No columns stand for all, and `None` for `NOSCAN`.
@@ -51,6 +55,12 @@ pub enum Statement {
     Refresh(Name),
     /// `DESCRIBE [TABLE] ...` or `SHOW COLUMNS IN ...`
     Describe(Name),
+    /// `DESCRIBE HISTORY ...`
+    DescribeHistory { name: Name, limit: Option<u32> },
+    /// `DESCRIBE DETAIL ...`
+    DescribeDetail(Name),
+    /// `SHOW PARTITIONS ...`
+    ShowPartitions(Name),
     /// `SET TIME ZONE ...`
     SetTimeZone(String),
     /// `SET icefold.dialect = ...`
@@ -76,6 +86,17 @@ pub struct Optimize {
     pub strategy: Option<Strategy>,
     /// The OPTIONS clause.
     pub options: Options,
+}
+
+/// `ALL TABLES IN [CATALOG] ... [LIKE ...]`
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct AllTables {
+    /// A namespace, or else a catalog.
+    pub within: Name,
+    /// Whether it says `CATALOG`.
+    pub is_catalog: bool,
+    /// The pattern that a table's name must match.
+    pub like: Option<String>,
 }
 
 /// How a rewrite arranges rows.

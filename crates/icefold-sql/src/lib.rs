@@ -16,6 +16,7 @@ mod dialect_choice;
 mod display;
 mod error;
 mod parser;
+pub mod places;
 mod quotes;
 pub mod script;
 mod spark_tokens;

@@ -12,11 +12,11 @@ pub use serve::Serve;
 
 use crate::output::Format;
 
-/// Cares for Apache Iceberg tables: OPTIMIZE ... ZORDER BY, without a cluster.
+/// Cares for Apache Iceberg tables: OPTIMIZE ... ZORDER BY, without Spark.
 ///
 /// Starts a shell on a terminal, and otherwise runs a script from standard input.
 #[derive(Debug, Parser)]
-#[command(name = "icefold", version)]
+#[command(name = "icefold", bin_name = "icefold", version)]
 pub struct Flags {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -84,7 +84,7 @@ pub struct Flags {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Shows what BINPACK and ZORDER do for the Star Schema Benchmark, in a temporary warehouse
+    /// Shows what BINPACK, ZORDER and CLUSTER BY AUTO do for the Star Schema Benchmark, in a temporary warehouse
     Demo {
         /// 1 is six million rows
         #[arg(long, default_value = "0.1", value_parser = scale)]
@@ -154,8 +154,8 @@ pub enum Input {
 
 impl Flags {
     /// The flags, and the inputs in the order given. Wrong usage exits with 2.
-    pub fn from_command_line() -> (Self, Vec<Input>) {
-        let matches = Self::command().get_matches();
+    pub fn from_command_line(arguments: Vec<std::ffi::OsString>) -> (Self, Vec<Input>) {
+        let matches = Self::command().get_matches_from(arguments);
         let flags = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         let places = |name| matches.indices_of(name).into_iter().flatten();
         let texts = places("sql").zip(flags.sql.iter().cloned().map(Input::Text));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, StructArray, make_array};
+use arrow::array::{Array, ArrayRef, AsArray, LargeStringArray, RecordBatch, StringArray, StructArray, make_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, TimeUnit};
 use arrow::error::ArrowError;
@@ -16,7 +16,25 @@ use icefold_table::schema::{UTC, variant};
 
 /// Each value as text, or `None` for a null.
 pub fn texts(values: &ArrayRef) -> Result<Vec<Option<String>>> {
-    spelled(&with_exact_offsets(&with_variants_as_text(values)?)?).map_err(unshowable)
+    let values = with_children(&with_variants_as_text(values)?, &|_, child| with_quotes(child))?;
+    spelled(&with_exact_offsets(&values)?).map_err(unshowable)
+}
+
+/// For what is nested: quotes each string that would otherwise pass for a null, for nothing, or for several values.
+fn with_quotes(values: &ArrayRef) -> Result<ArrayRef> {
+    if !values.data_type().is_string() {
+        return with_children(values, &|_, child| with_quotes(child));
+    }
+    let shown = |text: &str| {
+        let is_plain = !text.is_empty()
+            && text.trim() == text
+            && !text.eq_ignore_ascii_case("NULL")
+            && !text.contains([',', '[', ']', '{', '}', '"'])
+            && !text.contains(": ");
+        if is_plain { text.to_owned() } else { serde_json::Value::from(text).to_string() }
+    };
+    let texts = cast(values, &DataType::LargeUtf8)?;
+    Ok(Arc::new(LargeStringArray::from_iter(texts.as_string::<i64>().iter().map(|text| text.map(shown)))))
 }
 
 /// Each value as JSON, or `None` for a null.
@@ -58,6 +76,9 @@ fn spelled(values: &dyn Array) -> Result<Vec<Option<String>>, ArrowError> {
 /// `values` with each array that is nested in it changed, which may change that array's type.
 fn with_children(values: &ArrayRef, change: &dyn Fn(usize, &ArrayRef) -> Result<ArrayRef>) -> Result<ArrayRef> {
     use DataType::*;
+    if !values.data_type().is_nested() {
+        return Ok(values.clone());
+    }
     let data = values.to_data();
     let children = data
         .child_data()
@@ -71,6 +92,7 @@ fn with_children(values: &ArrayRef, change: &dyn Fn(usize, &ArrayRef) -> Result<
     let kind = match values.data_type() {
         List(item) => List(retyped(0, item)),
         LargeList(item) => LargeList(retyped(0, item)),
+        FixedSizeList(item, size) => FixedSizeList(retyped(0, item), *size),
         Map(entry, is_sorted) => Map(retyped(0, entry), *is_sorted),
         Struct(fields) => Struct(fields.iter().enumerate().map(|(place, field)| retyped(place, field)).collect()),
         _ => return Ok(values.clone()),

@@ -53,7 +53,7 @@ pub(crate) async fn once(service: &Arc<Service>, is_dry_run: bool) -> Result<Rou
         let tables = service.registry.summaries();
         let asking = tables.iter().filter(|table| table.auto_optimize);
         let mut due = Vec::from_iter(asking.flat_map(|table| table.due.iter().map(move |due| (&table.name, due))));
-        due.sort_by(|a, b| b.1.gain_per_byte.total_cmp(&a.1.gain_per_byte));
+        due.sort_by(|a, b| b.1.due.gain_per_byte.total_cmp(&a.1.due.gain_per_byte));
         let rows = due.into_iter().map(|(name, due)| {
             let mut row = json!(due);
             row["table_name"] = json!(name);

@@ -7,8 +7,8 @@ use std::time::Instant;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use datafusion::prelude::SessionContext;
 use futures::FutureExt;
-use icefold::{ExpireOptions, IcefoldContext, OrphanOptions};
-use icefold_base::size::format_size;
+use icefold::IcefoldContext;
+use icefold::hosting::health::{self, Due, Mending, Policy, Work};
 use icefold_base::{bail, error};
 use icefold_table::Table;
 use parking_lot::Mutex;
@@ -19,13 +19,12 @@ use crate::log::{format_time, log};
 use crate::service::Service;
 use crate::tables::live::Live;
 use crate::tables::registry::Ready;
-use crate::tables::rules::{Due, Work};
 use crate::tables::watched::{Cause, Watched};
 
 /// What the console's button asks for.
 #[derive(Debug, Default)]
 pub(crate) struct ManualRun {
-    /// Without any, the table's own.
+    /// Without any, whatever is due.
     pub(crate) keys: Vec<String>,
     pub(crate) is_hilbert: bool,
 }
@@ -40,7 +39,7 @@ pub(super) fn automatic(
     service: &Arc<Service>,
     Ready { watched, due, table }: Ready,
 ) -> impl Future<Output = Run> + use<> {
-    let live = begin(service, &watched, &table, [due.work.into(), "auto", &due.reason]);
+    let live = begin(service, &watched, &table, [due.work.name(), "auto", &due.reason]);
     let pool = Arc::new(GreedyMemoryPool::new(service.run_memory));
     complete(service.clone(), watched, live, Job::Due(due), pool)
 }
@@ -102,11 +101,17 @@ fn complete(
             outcome.unwrap_or_else(|| Err(Failure::cancelled()))
         };
         let outcome = AssertUnwindSafe(work).catch_unwind().await;
-        let failure = outcome.unwrap_or_else(|_| Err(error!(Internal, "internal error").into())).err();
+        let mut failure = outcome.unwrap_or_else(|_| Err(error!(Internal, "internal error").into())).err();
         if let Some(failure) = failure.as_ref().filter(|failure| !failure.is_cancelled()) {
             live.add_note(&failure.message);
-        } else if failure.is_some() && live.now().snapshot_id.is_some() {
-            live.add_note("cancelled too late: its snapshot had been committed");
+        } else if let Some(id) = live.now().snapshot_id.filter(|_| failure.is_some()) {
+            // Only the work that is due on a whole table may have more steps than one.
+            if matches!(&job, Job::Manual(asked) if asked.keys.is_empty()) && has_work_left(&service, &watched).await {
+                live.add_note(&format!("cancelled after snapshot {id} had been committed, which stays"));
+            } else {
+                live.add_note("the cancel came too late: the snapshot had been committed");
+                failure = None;
+            }
         }
         let run = Run { state: State::after(failure.as_ref()), progress: None, ..live.now() };
         if let Job::Due(due) = &job {
@@ -127,10 +132,16 @@ fn complete(
     }
 }
 
+async fn has_work_left(service: &Service, watched: &Watched) -> bool {
+    service.stopping.run_until_cancelled(watched.check(&service.shared(), true)).await;
+    watched.summary().due.iter().any(|shown| !matches!(shown.due.work, Work::Expire | Work::Orphans))
+}
+
 /// Keeps work that failed, was cancelled or changed nothing from starting again at once.
 fn settle(service: &Service, watched: &Watched, due: &Due, run: &Run, failure: Option<Failure>) {
     if let Some(failure) = failure {
-        return watched.fail(Cause::Running, &failure.message, service.options.interval);
+        let cause = if failure.is_cancelled() { Cause::Cancelled } else { Cause::Running };
+        return watched.fail(cause, &failure.message, service.options.interval);
     }
     let mut state = watched.state.lock();
     state.setback = None;
@@ -142,54 +153,33 @@ fn settle(service: &Service, watched: &Watched, due: &Due, run: &Run, failure: O
 }
 
 async fn perform(ctx: &SessionContext, name: &str, live: &Live, job: &Job) -> Result<()> {
-    let rewrite = ctx.rewrite_data_files(name);
-    let due = match job {
-        Job::Manual(ManualRun { keys, .. }) if keys.is_empty() => return live.rewrite(rewrite).await,
+    let (rewrite, parsed) = (ctx.rewrite_data_files(name), icefold_sql::parse_name(name)?);
+    let mut mending = Mending::new(ctx, parsed.clone());
+    match job {
+        Job::Manual(ManualRun { keys, .. }) if keys.is_empty() => {
+            mending.all_that_is_due().await?;
+            // With nothing due, the button still means OPTIMIZE.
+            if mending.done.work.is_empty() {
+                return live.rewrite(rewrite).await;
+            }
+        }
         Job::Manual(ManualRun { keys, is_hilbert: true }) => return live.rewrite(rewrite.hilbert(keys)).await,
         Job::Manual(ManualRun { keys, .. }) => return live.rewrite(rewrite.zorder(keys)).await,
-        Job::Due(due) => due,
-    };
-    if !still_asks_for(ctx, name, due.work).await? {
-        live.add_note("the table no longer asks for this");
-        return Ok(());
-    }
-    match due.work {
-        Work::Deletes | Work::SmallFiles | Work::Clustering => {
-            let rewrite =
-                due.options.iter().fold(rewrite, |rewrite, (name, value)| rewrite.option(name, value.to_string()));
-            live.rewrite(rewrite.partitions(due.partitions.clone())).await?;
-        }
-        Work::EqualityDeletes => {
-            let done = ctx.maintain(name).await?.convert_equality_deletes(None).await?;
-            live.count(done.removed_equality_delete_files_count, done.added_delete_files_count, 0);
-        }
-        Work::Manifests => {
-            let done = ctx.maintain(name).await?.rewrite_manifests(None, &[]).await?;
-            live.count(done.rewritten_manifests_count, done.added_manifests_count, 0);
-        }
-        Work::Expire => {
-            let done = ctx.maintain(name).await?.expire_snapshots(ExpireOptions::default()).await?;
-            let deletes = done.deleted_position_delete_files_count + done.deleted_equality_delete_files_count;
-            let metadata = done.deleted_manifest_files_count + done.deleted_manifest_lists_count;
-            live.count(done.deleted_data_files_count + deletes + metadata + done.deleted_statistics_files_count, 0, 0);
-            let freed = format_size(done.deleted_bytes_count);
-            live.add_note(&format!("{} snapshots expired, and {freed} were freed", done.expired_snapshots_count));
-        }
-        Work::Orphans => {
-            let orphans = ctx.maintain(name).await?.remove_orphan_files(OrphanOptions::default()).await?;
-            live.count(orphans.len() as u64, 0, 0);
+        Job::Due(due) => {
+            // The property may have been taken away, or the table made anew, while the work waited.
+            let (_, table) = icefold::hosting::table(ctx, &parsed).await?;
+            let policy = Policy::of(table.properties())?;
+            let is_asked_for = match due.work {
+                Work::Expire => policy.expire_every.is_some(),
+                Work::Orphans => policy.remove_orphans_every.is_some(),
+                _ => health::is_asked_for(table.properties()),
+            };
+            match is_asked_for {
+                true => mending.run(due, Some(policy.max_bytes_per_run)).await?,
+                false => live.add_note("the table no longer asks for this"),
+            }
         }
     }
+    live.mended(&mending.done);
     Ok(())
-}
-
-/// The property may have been taken away, or the table made anew, while the work waited.
-async fn still_asks_for(ctx: &SessionContext, name: &str, work: Work) -> Result<bool> {
-    let (_, table) = icefold::hosting::table(ctx, &icefold_sql::parse_name(name)?).await?;
-    let policy = crate::tables::policy::Policy::of(table.properties())?;
-    Ok(match work {
-        Work::Expire => policy.expire_every.is_some(),
-        Work::Orphans => policy.remove_orphans_every.is_some(),
-        _ => crate::tables::policy::is_asked_for(table.properties()),
-    })
 }

@@ -5,7 +5,7 @@ mod records;
 mod redact;
 mod suggest;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use sqlx::{AssertSqlSafe, SqliteConnection, SqlitePool};
 pub(crate) use suggest::{Suggestion, suggest};
 use tokio::sync::OnceCell;
 
-use self::records::Recall;
+use self::records::{Cut, Recall};
 use crate::log::log;
 
 /// Kept in `PRAGMA user_version`.
@@ -42,10 +42,11 @@ const SCHEMA: &str = "
     CREATE TABLE filters (query_id TEXT NOT NULL, table_uuid TEXT NOT NULL, columns TEXT NOT NULL);
     CREATE INDEX filters_by_table ON filters (table_uuid);
     PRAGMA user_version = 1;";
-/// A release that does not know this table can share the file all the same, so it needs no new version.
+/// A release that does not know these tables can share the file all the same, so it needs no new version.
 const RECALLS: &str = "
     CREATE TABLE IF NOT EXISTS recalls (query_id TEXT NOT NULL, script TEXT NOT NULL);
-    CREATE INDEX IF NOT EXISTS recalls_by_query ON recalls (query_id);";
+    CREATE INDEX IF NOT EXISTS recalls_by_query ON recalls (query_id);
+    CREATE TABLE IF NOT EXISTS cuts (query_id TEXT NOT NULL);";
 
 #[derive(Debug)]
 pub(crate) struct History {
@@ -140,18 +141,27 @@ impl History {
         self.select("table_name = coalesce(?, table_name)", &[table_name], limit).await
     }
 
+    /// Those of one table, under whatever name it had.
+    pub(crate) async fn runs_of(&self, table_uuid: &str, limit: usize) -> Result<Vec<Run>> {
+        self.select("table_uuid = ?", &[Some(table_uuid)], limit).await
+    }
+
     pub(crate) async fn queries(&self, limit: usize) -> Result<Vec<Query>> {
         self.select("true", &[], limit).await
     }
 
-    /// The same, each with its [`Query::recall`].
-    pub(crate) async fn queries_to_recall(&self, limit: usize) -> Result<Vec<Query>> {
-        let mut queries = self.queries(limit).await?;
+    /// Those that have the text `search`, each with what is stored apart.
+    pub(crate) async fn queries_to_recall(&self, search: &str, limit: usize) -> Result<Vec<Query>> {
+        let mut queries: Vec<Query> = self.select("instr(lower(sql), lower(?)) > 0", &[Some(search)], limit).await?;
         let ids = Value::from_iter(queries.iter().map(|query| query.id.as_str())).to_string();
-        let recalls: Vec<Recall> =
-            self.select("query_id IN (SELECT value FROM json_each(?))", &[Some(&ids)], limit).await?;
+        let among = "query_id IN (SELECT value FROM json_each(?))";
+        let recalls: Vec<Recall> = self.select(among, &[Some(&ids)], limit).await?;
+        let cuts: Vec<Cut> = self.select(among, &[Some(&ids)], limit).await?;
+        let cuts = HashSet::<String>::from_iter(cuts.into_iter().map(|cut| cut.query_id));
         let mut scripts: HashMap<_, _> = recalls.into_iter().map(|recall| (recall.query_id, recall.script)).collect();
-        queries.iter_mut().for_each(|query| query.recall = scripts.remove(&query.id));
+        for query in &mut queries {
+            (query.recall, query.truncated) = (scripts.remove(&query.id), cuts.contains(&query.id));
+        }
         Ok(queries)
     }
 
@@ -179,6 +189,9 @@ impl History {
             insert(&mut change, &query).await?;
             if let Some(script) = query.recall.clone() {
                 insert(&mut change, &Recall { query_id: query.id.clone(), script }).await?;
+            }
+            if query.truncated {
+                insert(&mut change, &Cut { query_id: query.id.clone() }).await?;
             }
             for filter in filters {
                 insert(&mut change, &Filter { query_id: query.id.clone(), ..filter }).await?;

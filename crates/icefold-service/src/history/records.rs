@@ -68,6 +68,23 @@ pub(crate) struct Query {
     pub(crate) error: Option<String>,
     /// The script that runs it again with the same meaning, if that can be shown whole. It is stored apart.
     pub(crate) recall: Option<String>,
+    /// Whether the client was given only the first `rows`. It is stored apart too.
+    #[serde(default)]
+    pub(crate) truncated: bool,
+}
+
+/// A row for [`Query::truncated`].
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Cut {
+    pub(super) query_id: String,
+}
+
+impl Record for Cut {
+    const TABLE: &str = "cuts";
+
+    fn columns() -> Vec<(&'static str, DataType)> {
+        typed(Utf8, &["query_id"])
+    }
 }
 
 /// A row for [`Query::recall`].

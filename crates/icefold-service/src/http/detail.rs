@@ -10,7 +10,7 @@ use chrono::DateTime;
 use iceberg::spec::{MAIN_BRANCH, Transform};
 use icefold::hosting::{self, column_sql, type_sql};
 use icefold_base::config::is_secret;
-use icefold_base::{Error, error};
+use icefold_base::{Error, ErrorKind, error};
 use icefold_table::Table;
 use icefold_table::layout::Layout;
 use icefold_table::predicate::Predicate;
@@ -21,7 +21,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::request::{Shared, read_parameters};
-use crate::failure::Result;
+use crate::failure::{Failure, Kind, Result};
 use crate::log::format_time;
 use crate::service::Service;
 use crate::tables::watched::Watched;
@@ -39,7 +39,15 @@ struct Asked {
 /// The table of this name, which is written as in SQL.
 pub(super) async fn find(service: &Service, name: &str) -> Result<(Arc<Watched>, Table)> {
     let ctx = service.context(service.query_pool.clone())?;
-    let (catalog, table) = hosting::table(&ctx, &icefold_sql::parse_name(name)?).await?;
+    let name = icefold_sql::parse_name(name)?;
+    let found = hosting::table(&ctx, &name).await.map_err(Failure::from);
+    if found.as_ref().is_err_and(|failure| failure.kind == Kind::Engine(ErrorKind::NotFound)) {
+        // It must not stay in the list until the next round.
+        for table in service.registry.called(&name) {
+            table.check(&service.shared(), false).await;
+        }
+    }
+    let (catalog, table) = found?;
     let attached = hosting::catalogs(&ctx).into_iter().find(|attached| attached.name == catalog);
     let attached = attached.ok_or_else(|| error!(NotFound, "there is no catalog {catalog}"))?;
     Ok((service.registry.table(&attached, table.name()), table))
@@ -80,6 +88,7 @@ pub(super) async fn table(State(service): Shared, uri: Uri) -> Result<Json<Value
     let properties = properties.map(|(key, value)| (key.clone(), json!(if is_secret(key) { "***" } else { value })));
     Ok(Json(json!({
         "table": watched.summary(),
+        "table_uuid": table.metadata().uuid().to_string(),
         "schema": Vec::from_iter(schema),
         "partitioning": partitioning(&table)?,
         "properties": Map::from_iter(std::collections::BTreeMap::from_iter(properties)),

@@ -7,6 +7,7 @@ mod metrics;
 mod request;
 mod routes;
 mod sql;
+mod workload;
 
 use std::sync::Arc;
 

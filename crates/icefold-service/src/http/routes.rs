@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::request::{Body, Shared, read_body, read_parameters};
-use super::{assets, detail, metrics, sql};
+use super::{assets, detail, metrics, sql, workload};
 use crate::auto;
 use crate::failure::{Failure, Result};
 use crate::log::format_time;
@@ -26,6 +26,7 @@ pub(super) fn all(service: Arc<Service>) -> Router {
         .route("/api/v1/status", get(status))
         .route("/api/v1/tables", get(tables))
         .route("/api/v1/table", get(detail::table))
+        .route("/api/v1/workload", get(workload::of_table))
         .route("/api/v1/optimize", post(optimize))
         .route("/api/v1/runs", get(runs))
         .route("/api/v1/queries", get(queries))
@@ -67,6 +68,7 @@ async fn tables(State(service): Shared) -> Json<Value> {
 #[derive(Deserialize)]
 struct Listing {
     table: Option<String>,
+    search: Option<String>,
     limit: Option<usize>,
 }
 
@@ -78,25 +80,35 @@ impl Listing {
 
 async fn runs(State(service): Shared, uri: Uri) -> Result<Json<Value>> {
     let listing: Listing = read_parameters(&uri)?;
-    let name = match &listing.table {
-        // A table that was dropped, or cannot be loaded, still has its runs.
-        Some(name) => {
-            Some(detail::find(&service, name).await.map_or_else(|_| name.clone(), |found| found.0.name.clone()))
-        }
+    let found = match &listing.table {
+        Some(name) => detail::find(&service, name).await.ok(),
         None => None,
     };
+    let uuid = found.map(|(_, table)| table.metadata().uuid().to_string());
     // In this order, so that a run that ends in between is not missed.
     let mut runs = service.registry.running();
-    runs.retain(|run| name.as_ref().is_none_or(|name| *name == run.table_name));
-    let mut ended = service.history.runs(name.as_deref(), listing.limit()).await?;
+    let mut ended = match (&uuid, &listing.table) {
+        (Some(uuid), _) => {
+            runs.retain(|run| run.table_uuid == *uuid);
+            service.history.runs_of(uuid, listing.limit()).await?
+        }
+        // A table that was dropped, or cannot be loaded, still has its runs.
+        (None, name) => {
+            runs.retain(|run| name.as_ref().is_none_or(|name| *name == run.table_name));
+            service.history.runs(name.as_deref(), listing.limit()).await?
+        }
+    };
     ended.retain(|ended| runs.iter().all(|run| run.id != ended.id));
     runs.extend(ended);
     runs.truncate(listing.limit());
-    Ok(Json(json!({"runs": runs})))
+    Ok(Json(json!({"runs": runs, "table_uuid": uuid})))
 }
 
 async fn queries(State(service): Shared, uri: Uri) -> Result<Json<Value>> {
-    Ok(Json(json!({"queries": service.history.queries_to_recall(read_parameters::<Listing>(&uri)?.limit()).await?})))
+    let listing: Listing = read_parameters(&uri)?;
+    let queries =
+        service.history.queries_to_recall(listing.search.as_deref().unwrap_or_default(), listing.limit()).await?;
+    Ok(Json(json!({"queries": queries})))
 }
 
 async fn optimize(State(service): Shared, body: Body) -> Result<(StatusCode, Json<Value>)> {

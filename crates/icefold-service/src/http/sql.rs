@@ -7,13 +7,14 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use icefold_base::bail;
 use icefold_ingest::text::show;
+use icefold_sql::script::Piece;
 use serde::Deserialize;
 use serde_json::{Number, Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::request::{Body, Shared, read_body};
-use crate::failure::Result;
-use crate::session::Session;
+use crate::failure::{Failure, Result};
+use crate::session::{Session, works_as_it_goes};
 
 /// For all the statements of a request together, as is the next.
 pub(super) const MAX_ROWS: usize = 10_000;
@@ -46,57 +47,88 @@ pub(super) async fn run(State(service): Shared, body: Body) -> Result<(StatusCod
     let cancellable = service.cancellable(&asked.id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()))?;
     let mut results = Vec::new();
     let mut room = Room { rows_each: asked.max_rows.unwrap_or(1000), rows: MAX_ROWS, bytes: MAX_BYTES };
-    for piece in &pieces {
-        match statement(&session, piece.text, &mut room, &cancellable.token).await {
-            Ok(result) => results.push(result),
-            Err(failure) => {
-                let (status, mut answer) = failure.in_script(piece).to_json();
-                answer["results"] = results.into();
-                return Ok((status, Json(answer)));
-            }
+    // One statement checks itself, and then has its place in the history.
+    let mut failure = if pieces.len() > 1 { session.check(&pieces).err() } else { None };
+    let is_begun = failure.is_none();
+    for piece in pieces.iter().filter(|_| is_begun) {
+        let (result, failed) = statement(&session, piece, &mut room, &cancellable.token).await;
+        results.extend(result);
+        failure = failed.map(|failure| failure.in_script(piece));
+        if failure.is_some() {
+            break;
         }
     }
-    Ok((StatusCode::OK, Json(json!({"results": results}))))
+    let Some(failure) = failure else { return Ok((StatusCode::OK, Json(json!({"results": results})))) };
+    let (status, mut answer) = failure.to_json();
+    let completed = results.iter().filter(|result| result["complete"] == true).count();
+    answer["script"] = json!({"statements": pieces.len(), "completed": completed, "begun": is_begun});
+    answer["results"] = results.into();
+    Ok((status, Json(answer)))
 }
 
-/// A statement that writes gives rows only once it is done, so stopping early never cuts one short.
-async fn statement(session: &Session, sql: &str, room: &mut Room, cancel: &CancellationToken) -> Result<Value> {
-    let (mut running, mut rows, mut is_truncated) = (session.start(sql, false, cancel).await?, Vec::new(), false);
-    while !is_truncated && let Some(batch) = running.next(cancel).await? {
-        is_truncated = !add_rows(&batch, &mut rows, room)?;
+/// A statement that goes from table to table is read to its end, and keeps its rows if it fails. Any other that writes
+/// gives rows only once it is done, so stopping early never cuts one short.
+async fn statement(
+    session: &Session,
+    piece: &Piece<'_>,
+    room: &mut Room,
+    cancel: &CancellationToken,
+) -> (Option<Value>, Option<Failure>) {
+    let mut running = match session.start(piece.text, false, cancel).await {
+        Ok(running) => running,
+        Err(failure) => return (None, Some(failure)),
+    };
+    let (mut rows, mut cut, goes_on) = (Vec::new(), None, works_as_it_goes(piece.text));
+    let read = async {
+        while (cut.is_none() || goes_on)
+            && let Some(batch) = running.next(cancel).await?
+        {
+            cut = if cut.is_none() { add_rows(&batch, &mut rows, room)? } else { cut };
+        }
+        Ok(())
+    };
+    let failure = read.await.err();
+    if failure.is_some() && (!goes_on || rows.is_empty()) {
+        return (None, failure);
     }
     let (schema, notices) = (running.schema(), running.take_notices());
     let columns =
         schema.fields().iter().map(|field| json!({"name": field.name(), "type": type_name(field.data_type())}));
-    let query = running.finish().await;
-    Ok(json!({
+    let query = running.finish(cut.map(|_| rows.len())).await;
+    let result = json!({
+        "line": piece.line,
+        "complete": failure.is_none(),
         "columns": Vec::from_iter(columns),
         "rows": rows,
-        "truncated": is_truncated,
+        "truncated": cut.is_some(),
+        "limit": cut.map(|(name, value)| json!({"name": name, "value": value})),
         "elapsed_ms": query.elapsed_ms,
         "files_read": query.files_read,
         "files_skipped": query.files_skipped,
         "notices": notices,
-    }))
+    });
+    (Some(result), failure)
 }
 
-/// Whether all of them had room.
-fn add_rows(batch: &RecordBatch, rows: &mut Vec<Vec<Value>>, room: &mut Room) -> Result<bool> {
+/// Gives the name and value of the limit that left some out, if one did.
+fn add_rows(batch: &RecordBatch, rows: &mut Vec<Vec<Value>>, room: &mut Room) -> Result<Option<(&'static str, usize)>> {
     let wanted = batch.slice(0, batch.num_rows().min(room.rows).min(room.rows_each));
     let mut columns = wanted.columns().iter().map(show::texts).collect::<Result<Vec<_>, _>>()?;
     for row in 0..batch.num_rows() {
-        if room.rows == 0 || rows.len() >= room.rows_each {
-            return Ok(false);
+        if rows.len() >= room.rows_each {
+            return Ok(Some(("max_rows", room.rows_each)));
+        } else if room.rows == 0 {
+            return Ok(Some(("request_rows", MAX_ROWS)));
         }
         let texts = batch.schema_ref().fields().iter().zip(&mut columns);
         let cells =
             Vec::from_iter(texts.map(|(field, texts)| texts[row].take().map_or(Value::Null, |text| cell(field, text))));
         let size = cells.iter().map(|cell| cell.to_string().len() + 1).sum::<usize>() + 2;
-        let Some(left) = room.bytes.checked_sub(size) else { return Ok(false) };
+        let Some(left) = room.bytes.checked_sub(size) else { return Ok(Some(("request_bytes", MAX_BYTES))) };
         (room.bytes, room.rows) = (left, room.rows - 1);
         rows.push(cells);
     }
-    Ok(true)
+    Ok(None)
 }
 
 fn cell(field: &Field, text: String) -> Value {

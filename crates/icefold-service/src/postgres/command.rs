@@ -1,13 +1,17 @@
 //! What kind of answer a statement has, going by its first words.
 
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Token, Word};
+use icefold_sql::{Dialect, Statement};
 
-use super::SERVER_VERSION;
 use crate::session::first_tokens;
 
 /// Drivers set these as they connect. Nothing here depends on them.
 pub(super) const DRIVER_SETTINGS: [&str; 5] =
     ["APPLICATION_NAME", "EXTRA_FLOAT_DIGITS", "CLIENT_MIN_MESSAGES", "DATESTYLE", "INTERVALSTYLE"];
+/// PostgreSQL's own, of which `pg_settings` has the values.
+const SHOWN_SETTINGS: &str = "CLIENT_ENCODING DATESTYLE DEFAULT_TRANSACTION_ISOLATION INTEGER_DATETIMES \
+    MAX_IDENTIFIER_LENGTH SEARCH_PATH SERVER_ENCODING SERVER_VERSION SERVER_VERSION_NUM STANDARD_CONFORMING_STRINGS \
+    TRANSACTION_ISOLATION";
 const TRANSACTION_WORDS: &str =
     ", TRANSACTION WORK ISOLATION LEVEL SERIALIZABLE REPEATABLE READ COMMITTED UNCOMMITTED ONLY WRITE NOT DEFERRABLE";
 
@@ -34,6 +38,10 @@ fn modes(words: &[&str]) -> Option<Access> {
     are_known.then(|| words.iter().rfind(|word| ["ONLY", "WRITE"].contains(word)).map(|word| *word == "ONLY"))
 }
 
+fn is_procedure(sql: &str) -> bool {
+    matches!(icefold_sql::parse(sql, Dialect::DataFusion), Ok(Statement::Optimize(_) | Statement::Call(_)))
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Command {
     Empty,
@@ -50,6 +58,10 @@ pub(super) enum Command {
     },
     /// One of PostgreSQL's settings, and a query that gives it.
     Show(String),
+    /// `SET search_path`, and the `USE` that it stands for.
+    Use(String),
+    /// `SAVEPOINT` or `RELEASE`. Drivers wrap their own queries in these. Nothing can be rolled back to one.
+    Savepoint(&'static str),
     Begin(Access),
     SetTransaction(Access),
     SetSession(Access),
@@ -64,7 +76,7 @@ impl Command {
         // The statement's own parser reports what is wrong with it.
         let Some(tokens) = first_tokens(sql) else { return Self::Rows { writes: false } };
         let words = Vec::from_iter(tokens.iter().map(|token| token.to_string().to_uppercase()));
-        let show = |name: &str, value: &str| Self::Show(format!("SELECT '{value}' AS {name}"));
+        let show = |name: &str| Self::Show(format!("SELECT pg_catalog.current_setting('{name}') AS {name}"));
         match Vec::from_iter(words.iter().map(String::as_str))[..] {
             [] => Self::Empty,
             ["BEGIN", ref rest @ ..] | ["START", "TRANSACTION", ref rest @ ..] if let Some(access) = modes(rest) => {
@@ -94,11 +106,17 @@ impl Command {
                     Self::SetTransaction(Some(is_on))
                 }
             }
-            ["SHOW", "TRANSACTION", "ISOLATION", "LEVEL"] | ["SHOW", "TRANSACTION_ISOLATION"] => {
-                show("transaction_isolation", "read committed")
+            ["SET", "SEARCH_PATH", "=" | "TO", _] | ["SET", "SESSION", "SEARCH_PATH", "=" | "TO", _]
+                if let Some(Token::Word(Word { value, .. }) | Token::SingleQuotedString(value)) = tokens.last() =>
+            {
+                Self::Use(format!("USE {}", icefold_sql::quote_name(value)))
             }
-            ["SHOW", "SERVER_VERSION"] => show("server_version", SERVER_VERSION),
-            ["SHOW", "STANDARD_CONFORMING_STRINGS"] => show("standard_conforming_strings", "on"),
+            ["SAVEPOINT", _] => Self::Savepoint("SAVEPOINT"),
+            ["RELEASE", _] | ["RELEASE", "SAVEPOINT", _] => Self::Savepoint("RELEASE"),
+            ["SHOW", "TRANSACTION", "ISOLATION", "LEVEL"] => show("transaction_isolation"),
+            ["SHOW", name] if SHOWN_SETTINGS.split_whitespace().any(|known| known == name) => show(name),
+            // Trino's spelling of OPTIMIZE and of the procedures.
+            ["ALTER", ..] if is_procedure(sql) => Self::Rows { writes: true },
             ["INSERT", ..] => Self::Count("INSERT 0"),
             ["DELETE" | "TRUNCATE", ..] => Self::Count("DELETE"),
             ["UPDATE", ..] => Self::Count("UPDATE"),

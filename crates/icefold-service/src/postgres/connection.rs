@@ -1,11 +1,12 @@
 //! A client that has signed in: its messages in turn, and the running of its statements.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use arrow::array::AsArray;
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Int64Type};
 use icefold_base::bail;
+use icefold_sql::script::Piece;
 use pgwire::api::Type;
 use pgwire::messages::data::NoData;
 use pgwire::messages::extendedquery::PortalSuspended;
@@ -14,17 +15,20 @@ use pgwire::messages::{PgWireBackendMessage as Answer, PgWireFrontendMessage as 
 use tokio_util::sync::CancellationToken;
 
 use super::Interrupt;
+use super::catalog::CatalogQuery;
 use super::command::Command;
 use super::parameters::Template;
 use super::rows::{Columns, Described, Rows};
+use super::startup::Startup;
 use super::transaction::Transaction;
 use super::wire::{IDLE_TIMEOUT, Wire, describe};
 use crate::failure::{Failure, Result};
-use crate::session::{MAX_REQUEST_BYTES, Running, Session, too_large};
+use crate::session::{MAX_REQUEST_BYTES, Running, Session, too_large, works_as_it_goes};
 
 pub(super) struct Connection {
     pub(super) wire: Wire,
     pub(super) session: Session,
+    database: String,
     pub(super) prepared: HashMap<String, Arc<Prepared>>,
     pub(super) portals: HashMap<String, Portal>,
     pub(super) transaction: Transaction,
@@ -45,6 +49,9 @@ struct Cursor {
     running: Running,
     columns: Columns,
     rows: Option<Rows>,
+    /// Batches that were read ahead of the client.
+    held: VecDeque<RecordBatch>,
+    sent: usize,
 }
 
 impl Portal {
@@ -54,11 +61,19 @@ impl Portal {
 }
 
 impl Connection {
-    pub(super) fn new(wire: Wire, session: Session, is_read_only: bool) -> Self {
+    pub(super) fn new(wire: Wire, session: Session, startup: Startup) -> Self {
         let (prepared, portals, cancel) = Default::default();
         let mut transaction = Transaction::default();
-        transaction.set_default(Some(is_read_only));
-        Self { wire, session: session.state_dialect(), prepared, portals, transaction, cancel }
+        transaction.set_default(Some(startup.is_read_only));
+        Self {
+            wire,
+            session: session.state_dialect(),
+            database: startup.database,
+            prepared,
+            portals,
+            transaction,
+            cancel,
+        }
     }
 
     pub(super) async fn run(mut self, stopping: &CancellationToken, interrupt: &Interrupt) -> Option<()> {
@@ -106,9 +121,13 @@ impl Connection {
         }
     }
 
-    async fn start(&mut self, sql: &str, writes: bool) -> Result<Running> {
+    pub(super) async fn start(&mut self, sql: &str, writes: bool) -> Result<Running> {
         let is_read_only = self.transaction.is_read_only();
         self.wire.finishes_for_leaver = writes;
+        if let Some(query) = CatalogQuery::of(sql) {
+            let answer = self.session.answer(sql, &self.cancel, |ctx| query.run(ctx, self.database.clone()));
+            return self.wire.while_connected(answer).await;
+        }
         self.wire.while_connected(self.session.start(sql, is_read_only, &self.cancel)).await
     }
 
@@ -136,6 +155,14 @@ impl Connection {
         if pieces.is_empty() {
             self.wire.send(Answer::EmptyQueryResponse(EmptyQueryResponse::new())).await?;
         }
+        // As in PostgreSQL, a slip anywhere stops all of them. One statement alone checks itself.
+        if pieces.len() > 1 {
+            let is_icefolds = |piece: &&Piece| {
+                matches!(Command::of(piece.text), Command::Rows { .. } | Command::Count(_) | Command::Done { .. })
+                    && CatalogQuery::of(piece.text).is_none()
+            };
+            self.session.check(pieces.iter().filter(is_icefolds))?;
+        }
         for piece in pieces {
             let mut portal = Portal::new(piece.text.into(), Vec::new(), Described::default());
             let run = async {
@@ -159,8 +186,8 @@ impl Connection {
     async fn open<'a>(&mut self, portal: &'a mut Portal) -> Result<Option<&'a mut Cursor>> {
         if let Some(query) = portal.command.query(&portal.sql).filter(|_| portal.cursor.is_none() && !portal.is_done) {
             let running = self.start(query, portal.command.writes()).await?;
-            portal.cursor =
-                Some(Cursor { columns: Columns::new(&running.schema(), &portal.formats)?, running, rows: None });
+            let columns = Columns::new(&running.schema(), &portal.formats)?;
+            portal.cursor = Some(Cursor { columns, running, rows: None, held: VecDeque::new(), sent: 0 });
         }
         Ok(portal.cursor.as_mut())
     }
@@ -177,10 +204,16 @@ impl Connection {
         let tag = match portal.command.clone() {
             Command::Empty => return self.wire.send(Answer::EmptyQueryResponse(EmptyQueryResponse::new())).await,
             Command::Rows { .. } | Command::Show(_) => {
-                let described = portal.described.clone();
+                let (described, goes_on) =
+                    (portal.described.clone(), portal.command.writes() && works_as_it_goes(&portal.sql));
                 let sent = match self.open(portal).await? {
                     Some(cursor) => {
                         cursor.columns.check_against(&described)?;
+                        // A client that fetches only some rows must not leave the other tables undone.
+                        while goes_on && let Some(batch) = self.next_batch(&mut cursor.running).await? {
+                            self.transaction.note_write();
+                            cursor.held.push_back(batch);
+                        }
                         self.send_rows(cursor, max_rows).await?
                     }
                     None => Some(0),
@@ -202,6 +235,11 @@ impl Connection {
                 }
                 tag
             }
+            Command::Use(statement) => {
+                self.run_for_count(&statement).await?;
+                "SET".into()
+            }
+            Command::Savepoint(tag) => tag.into(),
             Command::Begin(access) => {
                 self.transaction.begin(access);
                 "BEGIN".into()
@@ -231,16 +269,20 @@ impl Connection {
         while sent < max_rows {
             if let Some(row) = cursor.rows.as_mut().and_then(Iterator::next) {
                 self.wire.send(Answer::DataRow(row?)).await?;
-                sent += 1;
+                (sent, cursor.sent) = (sent + 1, cursor.sent + 1);
                 continue;
             }
-            let Some(batch) = self.next_batch(&mut cursor.running).await? else { return Ok(Some(sent)) };
+            let batch = match cursor.held.pop_front() {
+                Some(batch) => Some(batch),
+                None => self.next_batch(&mut cursor.running).await?,
+            };
+            let Some(batch) = batch else { return Ok(Some(sent)) };
             cursor.rows = Some(cursor.columns.rows(&batch)?);
         }
         Ok(None)
     }
 
-    async fn next_batch(&mut self, running: &mut Running) -> Result<Option<arrow::array::RecordBatch>> {
+    async fn next_batch(&mut self, running: &mut Running) -> Result<Option<RecordBatch>> {
         let batch = self.wire.while_connected(running.next(&self.cancel)).await;
         for notice in running.take_notices() {
             self.wire.notify(notice).await?;
@@ -267,7 +309,7 @@ impl Portal {
     /// A client that asks for only the first rows has not cancelled its query.
     async fn close(self) {
         if let Some(cursor) = self.cursor.filter(|cursor| cursor.rows.is_some()) {
-            cursor.running.finish().await;
+            cursor.running.finish(Some(cursor.sent)).await;
         }
     }
 }

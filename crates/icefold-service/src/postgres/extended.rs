@@ -12,6 +12,7 @@ use pgwire::messages::extendedquery::{
     Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete, TARGET_TYPE_BYTE_STATEMENT,
 };
 
+use super::catalog::CatalogQuery;
 use super::command::Command;
 use super::connection::{Connection, Portal, Prepared};
 use super::parameters::{self, Template};
@@ -136,6 +137,12 @@ impl Connection {
         // The columns depend on the parameters' types alone, but a plan needs values.
         let example = template.fill(&Vec::from_iter(types.iter().map(|kind| parameters::example(kind.as_ref()))))?;
         let columns = match command.query(&example) {
+            Some(query) if CatalogQuery::of(query).is_some() => {
+                let running = self.start(query, false).await?;
+                let columns = Columns::new(&running.schema(), &[])?;
+                running.finish(None).await;
+                Answer::RowDescription(columns.describe(&described))
+            }
             Some(query) => {
                 let frame = self.session.plan(query, &self.cancel).await?;
                 Answer::RowDescription(Columns::new(frame.schema().as_arrow(), &[])?.describe(&described))

@@ -1,6 +1,7 @@
 //! The PostgreSQL port. pgwire gives the messages, TLS and SCRAM. Its query handlers are not used: they hold a
 //! portal's whole result in memory, and cannot cancel a statement once it is giving rows.
 
+mod catalog;
 mod command;
 mod connection;
 mod extended;
@@ -74,8 +75,7 @@ pub(crate) async fn serve(service: Arc<Service>, listener: TcpListener, tls: Opt
 
 impl Port {
     async fn converse(self: Arc<Self>, stream: TcpStream) -> Option<()> {
-        let (wire, session, is_read_only) =
-            tokio::time::timeout(GREETING_TIMEOUT, self.sign_in(stream)).await.ok()??;
+        let (wire, session, startup) = tokio::time::timeout(GREETING_TIMEOUT, self.sign_in(stream)).await.ok()??;
         let interrupt = Arc::<Interrupt>::default();
         {
             let mut connections = self.connections.lock();
@@ -83,7 +83,7 @@ impl Port {
             let (pid, key) = wire.socket.pid_and_secret_key();
             connections.insert((pid, key.to_bytes()), Arc::downgrade(&interrupt));
         }
-        Connection::new(wire, session, is_read_only).run(&self.service.stopping, &interrupt).await
+        Connection::new(wire, session, startup).run(&self.service.stopping, &interrupt).await
     }
 
     async fn session_for(&self, startup: &Startup) -> Result<Session> {
@@ -94,8 +94,8 @@ impl Port {
         Ok(session)
     }
 
-    /// The connection once it has shown the token, its session, and whether it is to be read-only. Anything else ends it.
-    async fn sign_in(&self, stream: TcpStream) -> Option<(Wire, Session, bool)> {
+    /// The connection once it has shown the token, its session, and its settings. Anything else ends it.
+    async fn sign_in(&self, stream: TcpStream) -> Option<(Wire, Session, Startup)> {
         let mut wire = Wire::new(pgwire::tokio::server::negotiate_tls(stream, self.tls.clone()).await.ok()??);
         let mut parameters = DefaultServerParameterProvider::default();
         (parameters.server_version, parameters.time_zone) = (SERVER_VERSION.into(), "UTC".into());
@@ -141,7 +141,7 @@ impl Port {
         }
         // Only now, since a namespace's name is not for strangers to try.
         let session = or_close(&mut wire, self.session_for(&startup).await).await?;
-        Some((wire, session, startup.is_read_only))
+        Some((wire, session, startup))
     }
 }
 

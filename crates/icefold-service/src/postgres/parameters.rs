@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use arrow::datatypes::i256;
 use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta};
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use icefold_base::{Error, bail, error};
 use icefold_sql::{Dialect, quote_text};
 use pgwire::api::Type;
@@ -27,21 +27,13 @@ pub(super) struct Template {
 
 impl Template {
     pub(super) fn new(sql: &str, dialect: Dialect) -> Result<Self> {
-        let (mut line, mut column, mut holes) = (1, 1, Vec::new());
-        let mut places = sql.char_indices().map(|(offset, c)| {
-            let here = Location { line, column };
-            (line, column) = if c == '\n' { (line + 1, 1) } else { (line, column + 1) };
-            (here, offset)
-        });
-        let mut tokens = icefold_sql::tokenize(sql, dialect)?;
-        tokens.sort_by_key(|token| token.span.start);
-        for token in tokens {
-            let Token::Placeholder(text) = &token.token else { continue };
-            let Some(number) = text.strip_prefix('$').and_then(|digits| digits.parse::<u16>().ok()) else { continue };
-            let start = places.find(|place| place.0 == token.span.start).map(|place| place.1);
-            match start.filter(|&start| number > 0 && sql[start..].starts_with(text)) {
-                Some(start) => holes.push((start..start + text.len(), usize::from(number) - 1)),
-                None => bail!(Invalid, "there is no parameter {text}; they are numbered from $1"),
+        let mut holes = Vec::new();
+        for place in icefold_sql::places::parameters(sql, dialect)? {
+            let text = &sql[place.clone()];
+            match text.strip_prefix('$').and_then(|digits| digits.parse::<u16>().ok()) {
+                Some(0) => bail!(Invalid, "there is no parameter {text}; they are numbered from $1"),
+                Some(number) => holes.push((place, usize::from(number) - 1)),
+                None => {}
             }
         }
         Ok(Self { sql: sql.into(), holes })

@@ -12,13 +12,16 @@ use super::command::{DRIVER_SETTINGS, boolean, is_utf8};
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Startup {
     pub(super) is_read_only: bool,
+    /// Any name will do, and `pg_catalog` gives it back.
+    pub(super) database: String,
     /// To run before the client's first.
     pub(super) statements: Vec<String>,
 }
 
 impl Startup {
     pub(super) fn of(parameters: &BTreeMap<String, String>) -> Result<Self> {
-        let mut startup = Self::default();
+        let database = parameters.get("database").or(parameters.get("user")).cloned().unwrap_or_default();
+        let mut startup = Self { database, ..Self::default() };
         let options = parameters.get("options").map_or(Ok(Vec::new()), |options| settings_in(options))?;
         // As in PostgreSQL, a parameter of its own goes before one among the options.
         let all = options.iter().map(|(name, value)| (name, value)).chain(parameters);

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use icefold::hosting::health::Mended;
 use icefold::{Listener, Progress, Report, RewriteDataFiles};
 use parking_lot::Mutex;
 
@@ -29,6 +30,11 @@ impl Live {
         (run.files_removed, run.files_added, run.bytes_rewritten) = (files_removed, files_added, bytes_rewritten);
     }
 
+    pub(crate) fn mended(&self, done: &Mended) {
+        self.count(done.files_removed, done.files_added, done.bytes_rewritten);
+        done.notes.iter().for_each(|note| self.add_note(note));
+    }
+
     pub(crate) async fn rewrite(&self, rewrite: RewriteDataFiles) -> Result<()> {
         let done = rewrite.execute().await?;
         let removed = done.rewritten_data_files_count + done.removed_delete_files_count;
@@ -49,8 +55,13 @@ impl Listener for Live {
     }
 
     fn report(&self, report: &Report) {
-        if let Some(id) = report.committed_snapshot_id() {
-            self.run.lock().snapshot_id = Some(id);
-        }
+        let Some(id) = report.committed_snapshot_id() else { return };
+        // A run that is cancelled gives no result, and these then say what it had done.
+        let figure = |name: &str| report.as_json()["metrics"][name]["value"].as_u64().unwrap_or(0);
+        let mut run = self.run.lock();
+        run.snapshot_id = Some(id);
+        run.files_removed += figure("removed-data-files") + figure("removed-delete-files");
+        run.files_added += figure("added-data-files") + figure("added-delete-files");
+        run.bytes_rewritten += figure("removed-files-size-bytes");
     }
 }

@@ -1,8 +1,6 @@
-//! What the server knows of every table: its policy, its health, the work that is due, and the runs under way.
+//! What the server knows of every table: its health, the work that is due, and the runs under way.
 
 pub(crate) mod live;
-pub(crate) mod policy;
 pub(crate) mod queue;
 pub(crate) mod registry;
-pub(crate) mod rules;
 pub(crate) mod watched;

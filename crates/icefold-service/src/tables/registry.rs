@@ -7,13 +7,13 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use icefold::TableName;
 use icefold::hosting::Attached;
+use icefold::hosting::health::Due;
 use icefold_table::Table;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::live::Live;
 use super::queue;
-use super::rules::Due;
 use super::watched::{Summary, Watched};
 use crate::history::Run;
 use crate::log::{log, sql_name};
@@ -53,9 +53,17 @@ impl Registry {
         self.tables.lock().values().cloned().collect()
     }
 
+    /// Those that a statement may mean by the last part of a name.
+    pub(crate) fn called(&self, name: &icefold_sql::ast::Name) -> Vec<Arc<Watched>> {
+        let is_meant =
+            |table: &Arc<Watched>| name.0.last().is_some_and(|last| table.id.name.eq_ignore_ascii_case(last));
+        self.tables().into_iter().filter(is_meant).collect()
+    }
+
     /// Failing tables first, and then by rising health.
     pub(crate) fn summaries(&self) -> Vec<Summary> {
-        let mut all = Vec::from_iter(self.tables().iter().map(|table| table.summary()));
+        let tables = self.tables().into_iter().filter(|table| !table.state.lock().is_dropped);
+        let mut all = Vec::from_iter(tables.map(|table| table.summary()));
         all.sort_by_key(|table| (table.error.is_none(), table.health.unwrap_or(u8::MAX)));
         all
     }

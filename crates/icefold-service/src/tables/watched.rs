@@ -7,22 +7,18 @@ use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 use futures::FutureExt;
-use iceberg::spec::MAIN_BRANCH;
 use icefold::TableName;
 use icefold::hosting::Attached;
+use icefold::hosting::health::{self, Assessment, Due, Figures, Outdated, Policy, Work};
 use icefold_base::Result;
 use icefold_base::resources::Resources;
 use icefold_table::Table;
 use icefold_table::layout::Layout;
-use icefold_table::predicate::Predicate;
-use icefold_table::scan::ScanPlan;
 use icefold_table::workload::WORKLOAD;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::policy::{self, Policy};
 use super::queue::{self, Waiting};
-use super::rules::{self, Assessment, Due, Figures, Outdated, Work};
 use crate::history::{History, Suggestion, suggest};
 use crate::log::{format_time, log, sql_name};
 
@@ -33,7 +29,7 @@ pub(crate) struct Watched {
     /// As in SQL, with its catalog.
     pub(crate) name: String,
     pub(crate) catalog: Attached,
-    id: TableName,
+    pub(super) id: TableName,
     /// So that an older version never replaces a newer one.
     checking: tokio::sync::Mutex<()>,
     pub(crate) state: Mutex<State>,
@@ -49,6 +45,10 @@ pub(crate) struct State {
     pub(crate) outdated: Option<Arc<Outdated>>,
     suggested: Option<Suggested>,
     clean_up: Vec<Due>,
+    /// An expiry that the server will not do now, since the table does not ask for it or has had one lately.
+    advice: Option<Due>,
+    /// It stays hidden until the next round forgets it.
+    pub(crate) is_dropped: bool,
     /// What has had its turn.
     pub(crate) tried: BTreeSet<Work>,
     /// What was done to this version and changed nothing.
@@ -74,6 +74,8 @@ pub(crate) enum Cause {
     Loading,
     Assessing,
     Running,
+    /// Somebody stopped its run, which is no failure, and yet must not start again at once.
+    Cancelled,
 }
 
 /// A table as the API and the metrics show it.
@@ -87,9 +89,17 @@ pub(crate) struct Summary {
     running: bool,
     pub(crate) error: Option<String>,
     retry_at: Option<String>,
-    pub(crate) due: Vec<Due>,
+    pub(crate) due: Vec<Shown>,
+    advice: Vec<Shown>,
     pub(crate) health: Option<u8>,
     pub(crate) figures: Option<Figures>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Shown {
+    #[serde(flatten)]
+    pub(crate) due: Due,
+    statement: String,
 }
 
 /// What a look at a table needs of the server.
@@ -101,9 +111,15 @@ pub(crate) struct Shared<'a> {
     pub(crate) has_ports: bool,
 }
 
+impl Cause {
+    fn is_of_a_run(self) -> bool {
+        matches!(self, Self::Running | Self::Cancelled)
+    }
+}
+
 impl State {
     fn asks_for_care(&self) -> bool {
-        self.table.as_ref().is_some_and(|table| policy::is_asked_for(table.properties()))
+        self.table.as_ref().is_some_and(|table| health::is_asked_for(table.properties()))
     }
 
     fn backs_off(&self) -> Option<Cause> {
@@ -127,7 +143,7 @@ impl State {
 
     /// The table's best work, if it may start now. Nothing starts on the strength of a version that is known to be old.
     pub(crate) fn next(&mut self) -> Option<(Waiting, Due, Table)> {
-        let is_assessed = self.setback.as_ref().is_none_or(|setback| setback.cause == Cause::Running);
+        let is_assessed = self.setback.as_ref().is_none_or(|setback| setback.cause.is_of_a_run());
         let is_free = self.asks_for_care() && !self.is_running && is_assessed && self.backs_off().is_none();
         let next = is_free.then(|| self.due().into_iter().find(|due| !self.tried.contains(&due.work))).flatten();
         let Some(due) = next else {
@@ -148,6 +164,7 @@ impl Watched {
     pub(crate) fn summary(&self) -> Summary {
         let state = self.state.lock();
         let (assessment, setback) = (state.assessed.as_ref().map(|assessed| &assessed.1), state.setback.as_ref());
+        let shown = |due: Due| Shown { statement: due.statement(&self.name), due };
         Summary {
             name: self.name.clone(),
             catalog: self.catalog.name.clone(),
@@ -155,9 +172,10 @@ impl Watched {
             table: self.id.name.clone(),
             auto_optimize: state.asks_for_care(),
             running: state.is_running,
-            error: setback.map(|setback| setback.message.clone()),
+            error: setback.filter(|setback| setback.cause != Cause::Cancelled).map(|setback| setback.message.clone()),
             retry_at: setback.map(|setback| format_time(setback.retry_at)),
-            due: state.due(),
+            due: state.due().into_iter().map(shown).collect(),
+            advice: state.advice.clone().into_iter().map(shown).collect(),
             health: assessment.map(|assessment| assessment.health),
             figures: assessment.map(|assessment| assessment.figures.clone()),
         }
@@ -173,7 +191,7 @@ impl Watched {
         let retry_at = Utc::now() + queue::back_off(interval, failures);
         let properties = state.table.as_ref().map(|table| table.metadata().properties().clone());
         // A run reports itself.
-        if cause != Cause::Running && state.setback.as_ref().is_none_or(|setback| setback.message != message) {
+        if !cause.is_of_a_run() && state.setback.as_ref().is_none_or(|setback| setback.message != message) {
             log(&format!("{} failed: {message}", self.name));
         }
         state.setback = Some(Setback { message: message.into(), failures, retry_at, cause, properties });
@@ -201,7 +219,7 @@ impl Watched {
             Ok(Some(table)) => table,
             Ok(None) => {
                 let mut state = self.state.lock();
-                *state = State { is_running: state.is_running, ..State::default() };
+                *state = State { is_running: state.is_running, is_dropped: true, ..State::default() };
                 return;
             }
             Err(error) => return self.fail(Cause::Loading, &error.to_string(), interval),
@@ -212,7 +230,7 @@ impl Watched {
                     let mut state = self.state.lock();
                     // Somebody else may have done the work that failed here.
                     let is_at_rest = state.due().is_empty();
-                    state.setback.take_if(|setback| setback.cause != Cause::Running || is_at_rest);
+                    state.setback.take_if(|setback| !setback.cause.is_of_a_run() || is_at_rest);
                 }
                 Err(error) => self.fail(Cause::Assessing, &error.to_string(), interval),
             }
@@ -223,13 +241,18 @@ impl Watched {
     fn takes(&self, table: &Table, is_shown: bool, is_wanted: bool) -> bool {
         let mut state = self.state.lock();
         let properties = Some(table.metadata().properties());
+        // Nothing that is known of a table holds for a new one of its name.
+        if state.is_dropped || state.table.as_ref().is_some_and(|own| own.metadata().uuid() != table.metadata().uuid())
+        {
+            *state = State { is_running: state.is_running, ..State::default() };
+        }
         state.setback.take_if(|setback| setback.cause == Cause::Loading || setback.properties.as_ref() != properties);
         let before = state.table.replace(table.clone());
         if before.as_ref().is_none_or(|before| before.metadata_location() != table.metadata_location()) {
             state.fruitless.clear();
         }
         if before.is_none_or(|before| Some(before.metadata().properties()) != properties) {
-            (state.assessed, state.assess_after, state.clean_up) = Default::default();
+            (state.assessed, state.assess_after, state.clean_up, state.advice) = Default::default();
         }
         let is_time =
             state.asks_for_care() || (is_shown && state.assess_after.is_none_or(|time| time <= Instant::now()));
@@ -254,51 +277,29 @@ impl Watched {
         Ok(found)
     }
 
-    async fn outdated(
-        &self,
-        shared: &Shared<'_>,
-        table: &Table,
-        layout: &Layout,
-        scan: &ScanPlan,
-    ) -> Result<Arc<Outdated>> {
-        let (fingerprint, known) = (layout.fingerprint(), self.state.lock().outdated.clone());
-        // More of the same queries may repay what fewer did not.
-        let doublings = if let Layout::Auto(workload, _) = layout { workload.filters.total().log2() as i32 } else { 0 };
-        if !policy::is_asked_for(table.properties()) || scan.tasks.is_empty() {
-            return Ok(Arc::default());
-        } else if let Some(known) =
-            known.filter(|known| known.fingerprint == fingerprint && known.doublings == doublings)
-        {
-            return Ok(known);
-        }
-        let recut = icefold_workload::recut(table, layout, &scan.tasks, |_| true, shared.resources).await?;
-        let outdated =
-            Outdated { recut, fingerprint, doublings, sequence_number: table.metadata().last_sequence_number() };
-        Ok(self.state.lock().outdated.insert(Arc::new(outdated)).clone())
-    }
-
     async fn assess(&self, shared: &Shared<'_>, table: &Table) -> Result<()> {
         let (policy, version) = (Policy::of(table.properties())?, table.metadata_location().map(String::from));
-        let mut clean_up = Vec::new();
+        let (mut clean_up, mut expiry) = (Vec::new(), health::past_retention(table)?);
         for (work, every) in [(Work::Expire, policy.expire_every), (Work::Orphans, policy.remove_orphans_every)] {
-            if let Some(every) = every {
-                let last = shared.history.last_done(&table.metadata().uuid().to_string(), work.into()).await?;
-                clean_up.extend(rules::clean_up(table, work, every, last, Utc::now())?);
-            }
+            let Some(every) = every else { continue };
+            let last = shared.history.last_done(&table.metadata().uuid().to_string(), work.name()).await?;
+            let reason = match last {
+                Some(last) if Utc::now() - last < every => continue,
+                Some(last) => format!("orphans were last looked for at {}", format_time(last)),
+                None => "orphans have never been looked for".into(),
+            };
+            clean_up.extend(if work == Work::Expire { expiry.take() } else { Some(Due::new(work, reason, 0, 0.0)) });
         }
         if self.state.lock().assessed.as_ref().is_none_or(|assessed| assessed.0 != version) {
-            let (started, layout, head) = (Instant::now(), Layout::of_table(table)?, table.head(MAIN_BRANCH)?);
-            let keys = Vec::from_iter(layout.columns().iter().map(|key| key.id));
-            let scan = table.plan_scan(head.map(Arc::as_ref), &Predicate::ALWAYS, &keys).await?;
-            let manifests = if let Some(head) = head { table.manifests(head).await? } else { Vec::new() };
-            let (outdated, table) = (self.outdated(shared, table, &layout, &scan).await?, table.clone());
-            let assess = move || rules::assess(&table, &policy, &layout, &scan, &manifests, &outdated);
-            let assessment = tokio::task::spawn_blocking(assess).await??;
+            let (started, known) = (Instant::now(), self.state.lock().outdated.clone());
+            let assessment = health::assess(table, known, shared.resources).await?;
             let mut state = self.state.lock();
+            state.outdated = Some(assessment.outdated.clone());
             state.assessed = Some((version, assessment));
             state.assess_after = Some(started + started.elapsed() * ONLOOKER_SHARE);
         }
-        self.state.lock().clean_up = clean_up;
+        let mut state = self.state.lock();
+        (state.clean_up, state.advice) = (clean_up, expiry);
         Ok(())
     }
 }

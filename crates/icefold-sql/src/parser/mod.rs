@@ -2,6 +2,7 @@
 
 mod alter;
 mod optimize;
+mod other_engines;
 mod procedures;
 mod tables;
 #[cfg(test)]
@@ -10,7 +11,7 @@ mod tests;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use crate::ast::{ColumnDefinition, Name, Options, SortColumn, Statement, Strategy};
+use crate::ast::{AllTables, ColumnDefinition, Name, Options, SortColumn, Statement, Strategy};
 use crate::{Dialect, ParseError};
 
 /// How deeply expressions, queries and types may nest.
@@ -115,12 +116,19 @@ impl IcefoldParser {
     fn statement(&mut self) -> Result<Statement> {
         const NAMESPACE: [&str; 3] = ["NAMESPACE", "DATABASE", "SCHEMA"];
         if self.take("OPTIMIZE") {
-            return Ok(Statement::Optimize(self.optimize()?));
+            return self.optimize_statement();
         }
         if self.take("EXPLAIN") {
             let (analyze, verbose) = (self.take("ANALYZE"), self.take("VERBOSE") || self.take("EXTENDED"));
-            let optimize = self.take("OPTIMIZE").then(|| self.optimize()).transpose()?;
-            return Ok(optimize.map_or(Statement::Other, |optimize| Statement::Explain { analyze, verbose, optimize }));
+            let start = self.inner.peek_token_ref().span.start;
+            if !self.is_word(0, "OPTIMIZE") && !(self.is_word(0, "ALTER") && self.is_word(1, "TABLE")) {
+                return Ok(Statement::Other);
+            }
+            let Statement::Optimize(optimize) = self.statement()? else {
+                let message = "EXPLAIN takes a query, a change of rows or the OPTIMIZE of one table's data";
+                return Err(ParserError::ParserError(format!("{message}{start}")));
+            };
+            return Ok(Statement::Explain { analyze, verbose, optimize });
         }
         if self.is_word(0, "MERGE") && self.is_word(1, "WITH") {
             let start = self.inner.peek_token_ref().span.start;
@@ -142,6 +150,7 @@ impl IcefoldParser {
         } else if self.take("ALTER TABLE") {
             let name = self.name("a table")?;
             match self.take("RENAME TO") {
+                false if self.take("EXECUTE") => self.trino_procedure(name)?,
                 true => Statement::RenameTable { name, to: self.name("a new name")? },
                 false => Statement::AlterTable { name, change: self.table_change()? },
             }
@@ -176,13 +185,16 @@ impl IcefoldParser {
             Statement::ShowProperties { name, key: keys.transpose()?.and_then(|mut keys| keys.pop()) }
         } else if self.take("SHOW COLUMNS IN") || self.take("SHOW COLUMNS FROM") {
             Statement::Describe(self.name("a table")?)
+        } else if self.take("SHOW PARTITIONS") {
+            let name = self.name("a table")?;
+            if self.is_word(0, "PARTITION") {
+                return self.expected(&format!("no PARTITION clause; filter {name}.partitions with WHERE instead"));
+            }
+            Statement::ShowPartitions(name)
         } else if self.take("REFRESH TABLE") {
             Statement::Refresh(self.name("a table")?)
         } else if self.take("DESCRIBE") || self.take("DESC") {
-            self.take_before_name(&["TABLE"]);
-            self.take_before_name(&["EXTENDED", "FORMATTED"]);
-            // Anything but a lone name is a query to describe.
-            self.name("a table").ok().filter(|_| self.is_at_end()).map_or(Statement::Other, Statement::Describe)
+            self.describe()?
         } else if self.take("SET TIME ZONE") || self.take("SET TIMEZONE") {
             let _ = self.take("TO") || self.inner.consume_token(&Token::Eq);
             Statement::SetTimeZone(self.text_until(&[Token::SemiColon], "a time zone")?)
@@ -205,6 +217,34 @@ impl IcefoldParser {
         })
     }
 
+    fn describe(&mut self) -> Result<Statement> {
+        if self.take_before_name(&["HISTORY"]) {
+            let name = self.name("a table")?;
+            let limit = self.take("LIMIT").then(|| self.whole_number("a whole number")).transpose()?;
+            return Ok(Statement::DescribeHistory { name, limit });
+        } else if self.take_before_name(&["DETAIL"]) {
+            return Ok(Statement::DescribeDetail(self.name("a table")?));
+        }
+        self.take_before_name(&["TABLE"]);
+        self.take_before_name(&["EXTENDED", "FORMATTED"]);
+        // Anything but a lone name is a query to describe.
+        Ok(self.name("a table").ok().filter(|_| self.is_at_end()).map_or(Statement::Other, Statement::Describe))
+    }
+
+    /// `ALL TABLES IN ...`, if that comes next. What it applies to is never left to a default.
+    fn all_tables(&mut self) -> Result<Option<AllTables>> {
+        if !self.take("ALL TABLES") {
+            return Ok(None);
+        } else if !(self.take("IN") || self.take("FROM")) {
+            return self.expected("IN and a namespace or catalog");
+        }
+        let is_clause = ["LIKE", "RETAIN", "DRY", "OPTIONS"].iter().any(|word| self.is_word(1, word));
+        let is_catalog = !is_clause && self.take_before_name(&["CATALOG"]);
+        let within = self.name("a namespace")?;
+        let like = self.take("LIKE").then(|| self.inner.parse_literal_string()).transpose()?;
+        Ok(Some(AllTables { within, is_catalog, like }))
+    }
+
     fn is_word(&self, ahead: usize, expected: &str) -> bool {
         let token = &self.inner.peek_nth_token_ref(ahead).token;
         matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected))
@@ -218,10 +258,8 @@ impl IcefoldParser {
     }
 
     /// Consumes one of `words` if a name follows it, since it could be a name itself.
-    fn take_before_name(&mut self, words: &[&str]) {
-        if matches!(self.inner.peek_nth_token_ref(1).token, Token::Word(_)) {
-            words.iter().any(|word| self.take(word));
-        }
+    fn take_before_name(&mut self, words: &[&str]) -> bool {
+        matches!(self.inner.peek_nth_token_ref(1).token, Token::Word(_)) && words.iter().any(|word| self.take(word))
     }
 
     fn expect(&mut self, words: &str) -> Result<()> {

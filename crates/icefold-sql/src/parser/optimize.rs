@@ -3,20 +3,57 @@
 use sqlparser::parser::ParserError;
 use sqlparser::tokenizer::{Token, Word};
 
-use super::{IcefoldParser, Result, run};
-use crate::ast::{Optimize, Options, SortColumn, Strategy};
+use super::{IcefoldParser, Result, other_engines, run};
+use crate::ast::{Name, Optimize, Options, SortColumn, Statement, Strategy};
 
 impl IcefoldParser {
-    pub(super) fn optimize(&mut self) -> Result<Box<Optimize>> {
-        self.take("TABLE");
-        let (table, full) = (self.name("a table")?, self.take("FULL"));
-        let mut filter = self.take("WHERE").then(|| self.inner.parse_expr()).transpose()?;
-        let strategy = self.strategy()?;
-        // Athena writes the filter after the strategy.
-        if filter.is_none() && self.take("WHERE") {
-            filter = Some(self.inner.parse_expr()?);
+    pub(super) fn optimize_statement(&mut self) -> Result<Statement> {
+        if let Some(tables) = self.all_tables()? {
+            return Ok(Statement::OptimizeAll { tables, dry_run: self.dry_run_of_all()? });
         }
+        self.take("TABLE");
+        let table = self.name("a table")?;
+        if self.take("REWRITE MANIFESTS") {
+            return Ok(other_engines::call("rewrite_manifests", &table, Vec::new()));
+        }
+        Ok(Statement::Optimize(self.optimize(table)?))
+    }
+
+    /// `DRY RUN` as in VACUUM, or the option as in OPTIMIZE. Tables differ, so no other option could suit them all.
+    fn dry_run_of_all(&mut self) -> Result<bool> {
+        let start = self.inner.peek_token_ref().span.start;
         let options = if self.take("OPTIONS") { self.options()? } else { Options::new() };
+        match &options[..] {
+            [] if self.is_at_end() => Ok(false),
+            [] if self.take("DRY RUN") => Ok(true),
+            [(name, value)]
+                if let (true, Ok(is_on)) = (name.eq_ignore_ascii_case("dry-run"), value.to_lowercase().parse()) =>
+            {
+                Ok(is_on)
+            }
+            _ => Err(ParserError::ParserError(format!(
+                "OPTIMIZE ALL TABLES takes only LIKE and DRY RUN; each table's CLUSTER BY and properties say the rest{start}"
+            ))),
+        }
+    }
+
+    fn optimize(&mut self, table: Name) -> Result<Box<Optimize>> {
+        let full = self.take("FULL");
+        let mut filter = self.take("WHERE").then(|| self.inner.parse_expr()).transpose()?;
+        let is_dremio = self.is_word(0, "REWRITE") || self.inner.peek_token_ref().token == Token::LParen;
+        let strategy = self.strategy()?;
+        // Athena and Dremio write the filter after the strategy, and Dremio its options on either side of that.
+        let mut options = if is_dremio { self.dremio_options()? } else { Options::new() };
+        if filter.is_none() && (self.take("WHERE") || self.take("FOR PARTITIONS")) {
+            filter = Some(self.inner.parse_expr()?);
+            options.extend(self.dremio_options()?);
+        }
+        if self.take("OPTIONS") {
+            options.extend(self.options()?);
+        }
+        if self.is_word(0, "REWRITE") && self.is_word(1, "MANIFESTS") {
+            return self.expected("the end of the statement; give REWRITE MANIFESTS an OPTIMIZE of its own");
+        }
         if !self.is_at_end() && options.is_empty() {
             return self.expected(match (&filter, &strategy) {
                 (_, Some(_)) => "OPTIONS or the end of the statement",
@@ -31,7 +68,11 @@ impl IcefoldParser {
         Ok(Some(if self.take("BINPACK") {
             Strategy::BinPack
         } else if self.take("REWRITE") {
-            self.expect("DATA USING BIN_PACK")?;
+            self.expect("DATA")?;
+            if !self.take("USING") {
+                return Ok(None);
+            }
+            self.expect("BIN_PACK")?;
             Strategy::BinPack
         } else if self.take("SORT") {
             self.expect("BY")?;

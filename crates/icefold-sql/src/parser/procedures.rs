@@ -21,7 +21,7 @@ impl IcefoldParser {
     }
 
     /// A list in parentheses, which may be empty.
-    fn maybe_none<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    pub(super) fn maybe_none<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         if self.inner.consume_tokens(&[Token::LParen, Token::RParen]) {
             Ok(Vec::new())
         } else {
@@ -52,14 +52,27 @@ impl IcefoldParser {
     }
 
     pub(super) fn vacuum(&mut self) -> Result<Statement> {
+        if let Some(tables) = self.all_tables()? {
+            let (retain_ms, dry_run) = self.retention()?;
+            return Ok(Statement::VacuumAll { tables, retain_ms, dry_run });
+        }
         self.take_before_name(&["TABLE"]);
         let name = self.name("a table")?;
+        if let Some(call) = self.dremio_vacuum(&name)? {
+            return Ok(call);
+        }
+        let (retain_ms, dry_run) = self.retention()?;
+        Ok(Statement::Vacuum { name, retain_ms, dry_run })
+    }
+
+    /// `[RETAIN ...] [DRY RUN]`
+    fn retention(&mut self) -> Result<(Option<i64>, bool)> {
         let retain_ms = self.take("RETAIN").then(|| self.duration_ms()).transpose()?;
         let dry_run = self.take("DRY RUN");
         if !self.is_at_end() {
             return self.expected("RETAIN, DRY RUN or the end of the statement");
         }
-        Ok(Statement::Vacuum { name, retain_ms, dry_run })
+        Ok((retain_ms, dry_run))
     }
 
     pub(super) fn reorg(&mut self) -> Result<Statement> {

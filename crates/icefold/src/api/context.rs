@@ -38,7 +38,7 @@ pub trait IcefoldContext: sealed::Sealed {
     /// Attaches the embedded catalog in `folder`, under the name `default`. Nothing is made before the first write.
     fn attach_warehouse(&self, folder: &Path) -> Result<()>;
 
-    /// Attaches a REST or SQL catalog, and its object stores, by the properties that PyIceberg takes. Nothing is
+    /// Attaches a REST, SQL, Hive or Glue catalog, and its object stores, by the properties that PyIceberg takes. Nothing is
     /// contacted until a statement names it.
     ///
     /// A provider that the session has under this name, such as iceberg-datafusion's, stays, and serves its `sql`.

@@ -5,28 +5,28 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use datafusion::catalog::{CatalogProviderList, MemoryCatalogProviderList};
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::SessionContext;
 use icefold_base::resources::Resources;
-use icefold_base::{Error, error};
+use icefold_sql::DialectChoice;
 use icefold_sql::ast::Name;
-use icefold_sql::{DialectChoice, ParseError};
 use icefold_storage::{Fence, Storage};
-use icefold_table::Table;
 use icefold_table::catalog::Catalog;
 use icefold_table::predicate::Predicate;
+use icefold_table::{Table, TableName};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
+pub use super::messages::{for_users, place_of_name};
 use super::setup;
 pub use crate::expressions::types::{column_sql, transform_sql, type_sql};
+pub use crate::operations::health;
 pub use crate::session::DefaultMemoryLimit;
 use crate::session::Extension;
 use crate::session::beside::{self, Beside};
-use crate::session::error::find_error;
 use crate::session::listener::Report;
 use crate::tables::catalog::Resolver;
 
@@ -55,6 +55,11 @@ pub async fn table(ctx: &SessionContext, name: &Name) -> Result<(String, Table)>
     Ok((catalog.name, table))
 }
 
+/// The views and other tables that the session itself has in a namespace of an attached catalog.
+pub fn local_tables(ctx: &SessionContext, catalog: &str, namespace: &str) -> Vec<TableName> {
+    Resolver::new(&beside::state(ctx)).catalog(catalog).map_or(Vec::new(), |own| own.local_tables(namespace))
+}
+
 /// The table that a query has scanned and what it wanted of it, if that is what `report` is of.
 pub fn scanned(report: &Report) -> Option<(&Table, &Predicate)> {
     report.wanted.as_ref().map(|(table, predicate)| (table, predicate))
@@ -79,6 +84,29 @@ pub fn dialect(ctx: &SessionContext) -> DialectChoice {
 /// Gives the session a dialect, or leaves that open. An embedding program's has stated DataFusion's.
 pub fn choose_dialect(ctx: &SessionContext, choice: DialectChoice) {
     *setup::extension(ctx).dialect.lock() = choice;
+}
+
+/// Checks the syntax of a statement, and the names of any procedure and its arguments, without running it.
+///
+/// `choice` is the dialect that it would be read in, and becomes that of the statement after it.
+pub fn check(ctx: &SessionContext, sql: &str, choice: &mut DialectChoice) -> Result<()> {
+    setup::extension(ctx);
+    Ok(crate::sql::statements::check(ctx, sql, choice)?)
+}
+
+/// Each procedure's name, with those of its arguments.
+pub fn procedures() -> Vec<(&'static str, Vec<&'static str>)> {
+    crate::sql::procedures::signatures()
+}
+
+/// The functions that may stand in `FROM`, beside those that are registered in the session.
+pub fn file_functions() -> impl Iterator<Item = &'static str> {
+    crate::sql::sources::functions()
+}
+
+/// The names that may follow a table's, as in `db.t.files`.
+pub fn metadata_tables() -> impl Iterator<Item = &'static str> {
+    icefold_table::metadata_tables::Kind::NAMES.split(' ')
 }
 
 /// Does `work` on a thread of its own, since planning and printing hold a thread for as long as they take.
@@ -132,25 +160,4 @@ pub fn fenced_session(base: &SessionContext, fence: &Fence, pool: Arc<dyn Memory
     let runtime = RuntimeEnvBuilder::from_runtime_env(&base.runtime_env()).with_memory_pool(pool).build_arc()?;
     let state = SessionStateBuilder::new_from_existing(state).with_catalog_list(Arc::new(catalogs));
     Ok(SessionContext::new_with_state(state.with_runtime_env(runtime).build()))
-}
-
-/// An error as a user should read it, and its line and column in the statement if it has them.
-pub fn for_users(failure: &DataFusionError) -> (Error, Option<(u64, u64)>) {
-    if let Some(own) = find_error(failure) {
-        return (own.clone(), None);
-    }
-    let plain = match failure.find_root() {
-        DataFusionError::External(cause) => match cause.downcast_ref::<ParseError>() {
-            Some(ParseError { message, line, column, .. }) => {
-                return (error!(Invalid, "{message}"), Some((*line.max(&1), *column.max(&1))));
-            }
-            None => error!(Invalid, "{cause}"),
-        },
-        DataFusionError::Plan(message) | DataFusionError::Execution(message) => error!(Invalid, "{message}"),
-        DataFusionError::ResourcesExhausted(message) => {
-            error!(Resources, "out of memory; raise --memory-limit ({message})")
-        }
-        other => error!(Invalid, "{}", other.strip_backtrace()),
-    };
-    (plain, None)
 }

@@ -2,5 +2,6 @@
 
 pub(crate) mod context;
 pub mod hosting;
+mod messages;
 pub mod remote;
 mod setup;

@@ -9,6 +9,7 @@ use icefold_curve::Curve;
 
 use crate::expressions::{assertions, curve, dates};
 use crate::operations::clustering_info;
+use crate::operations::health::TableHealth;
 use crate::operations::workload::TableWorkload;
 use crate::session::Extension;
 
@@ -39,6 +40,9 @@ pub(super) fn register_functions(state: &mut SessionState) {
         if !state.table_functions().contains_key(function.name()) {
             state.register_udtf(function.name(), Arc::new(function));
         }
+    }
+    if !state.table_functions().contains_key(TableHealth::NAME) {
+        state.register_udtf(TableHealth::NAME, Arc::new(TableHealth));
     }
     if !state.table_functions().contains_key(TableWorkload::NAME) {
         state.register_udtf(TableWorkload::NAME, Arc::new(TableWorkload));

@@ -34,7 +34,7 @@ use icefold_sql::ast::{Name, Optimize, Options, Strategy};
 use icefold_table::Table;
 use icefold_table::partition::Partition;
 pub use result::RewriteResult;
-pub(crate) use settings::Settings;
+pub(crate) use settings::{Settings, check_option_name};
 pub(crate) use task::run_task;
 
 use self::job::Job;

@@ -13,6 +13,7 @@ impl Job {
     /// What the user should know, whatever the outcome. A dry run gives the rules to predict by.
     pub(super) async fn notes(&self, dry_run: Option<&Rules>) -> Vec<String> {
         let mut notes = Vec::from_iter(self.groups.is_empty().then(|| format!("nothing to do: {}", self.why_idle())));
+        notes.extend(self.deletes_left());
         if let Some(rules) = dry_run.filter(|_| !self.groups.is_empty()) {
             notes.push("dry run, nothing was written".into());
             notes.extend(self.prediction(rules).await);
@@ -28,6 +29,20 @@ impl Job {
             notes.push(format!("ignored, since they only tune Spark: {}", self.settings.ignored.join(", ")));
         }
         notes
+    }
+
+    /// "Nothing to do" must not be taken to mean that no delete file remains.
+    fn deletes_left(&self) -> Option<String> {
+        let tasks = self.scan.tasks.iter().filter(|_| self.groups.is_empty());
+        let files =
+            HashSet::<_>::from_iter(tasks.flat_map(|task| select::deletes_to_apply(task)).map(|own| own.file.id()));
+        (!files.is_empty()).then(|| {
+            format!(
+                "{} delete file{}; table_health says whether that matters, and 'delete-file-threshold' = '1' applies them all",
+                files.len(),
+                if files.len() == 1 { " remains" } else { "s remain" }
+            )
+        })
     }
 
     fn missing_workload(&self) -> Option<String> {
@@ -62,7 +77,9 @@ impl Job {
         let small = tasks.iter().filter(|task| task.file().size < rules.min_file_size).count();
         let fingerprint = self.layout.fingerprint();
         let is_outdated = |name: FileName| self.layout.succeeds(&name.layout) && name.layout != fingerprint;
-        if self.snapshot.is_none()
+        if self.request.partitions.as_ref().is_some_and(|partitions| partitions.is_empty()) {
+            "that work is not due in any partition".into()
+        } else if self.snapshot.is_none()
             || self.scan.counts.data_manifests == 0
             || (tasks.is_empty() && self.request.filters.is_empty())
         {

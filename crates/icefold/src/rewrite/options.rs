@@ -13,6 +13,7 @@ names! {
     TARGET_FILE_SIZE_BYTES = "target-file-size-bytes": "The size of the new files. By default the table's own target.",
     TARGET_FILE_SIZE = "target-file-size": "Another name for [`TARGET_FILE_SIZE_BYTES`].",
     MIN_FILE_SIZE_BYTES = "min-file-size-bytes": "A smaller file is a candidate. By default 75% of the target.",
+    FILE_SIZE_THRESHOLD = "file-size-threshold": "As Trino has it: a smaller file is a candidate, unless it is near the target already.",
     MAX_FILE_SIZE_BYTES = "max-file-size-bytes": "A larger file is split. By default 180% of the target.",
     MIN_INPUT_FILES = "min-input-files": "How many small files are worth packing even if they do not fill one. By default 5.",
     REWRITE_ALL = "rewrite-all": "Whether every file that the filter chooses is rewritten.",
@@ -34,12 +35,16 @@ names! {
     BRANCH = "branch": "The branch to rewrite. By default main.",
 }
 
+/// Names one of the rules of health. The statement replaces it by other options, so the builder does not take it.
+pub(crate) const DUE: &str = "due";
+
 /// Accepted so that Spark's scripts run, and reported as ignored.
 pub(super) const SPARK_ONLY: &[&str] =
     &["compression-factor", "shuffle-partitions-per-file", "var-length-contribution", "max-output-size"];
 
 /// Those that mean nothing for delete files.
 pub(super) const FOR_DATA_ONLY: &[&str] = &[
+    FILE_SIZE_THRESHOLD,
     DELETE_FILE_THRESHOLD,
     DELETE_RATIO_THRESHOLD,
     MAX_BYTES_TO_REWRITE,

@@ -55,6 +55,19 @@ impl Given {
     }
 }
 
+/// Fails unless the statement OPTIMIZE has an option of this name.
+pub(crate) fn check_option_name(written: &str) -> Result<()> {
+    known_name(written, "OPTIMIZE", &[ALL, SPARK_ONLY, &[DUE]].concat()).map(drop)
+}
+
+fn known_name(written: &str, statement: &str, known: &[&str]) -> Result<String> {
+    let name = written.trim().to_lowercase();
+    if !known.contains(&name.as_str()) {
+        bail!(Invalid, "{statement} has no option '{written}'{}", names::suggestion(&name, known));
+    }
+    Ok(name)
+}
+
 impl Settings {
     pub(super) fn new(request: &Request, table: &TableVersion) -> Result<Self> {
         let known = [ALL, SPARK_ONLY].concat();
@@ -86,10 +99,7 @@ impl Settings {
     ) -> Result<Self> {
         let mut given = Given(HashMap::new());
         for (written, value) in options {
-            let name = written.trim().to_lowercase();
-            if !known.contains(&name.as_str()) {
-                bail!(Invalid, "{statement} has no option '{written}'{}", names::suggestion(&name, known));
-            }
+            let name = known_name(written, statement, known)?;
             let name = if name == TARGET_FILE_SIZE_BYTES && !given.0.contains_key(TARGET_FILE_SIZE) {
                 name
             } else {
@@ -133,8 +143,9 @@ fn rules(given: &Given, full: bool, own_target: impl FnOnce() -> Result<u64>) ->
         _ => None,
     };
     let ratio = |text: &str| text.parse().ok().filter(|ratio| 0.0 < *ratio && *ratio <= 1.0);
+    let threshold = given.size(FILE_SIZE_THRESHOLD, 0)?.map(|size| size.min(default.min_file_size));
     let rules = Rules {
-        min_file_size: given.size(MIN_FILE_SIZE_BYTES, 0)?.unwrap_or(default.min_file_size),
+        min_file_size: given.size(MIN_FILE_SIZE_BYTES, 0)?.or(threshold).unwrap_or(default.min_file_size),
         max_file_size: given.size(MAX_FILE_SIZE_BYTES, 1)?.unwrap_or(default.max_file_size),
         min_input_files: given.count(MIN_INPUT_FILES, 1)?.unwrap_or(default.min_input_files),
         rewrite_all: given.flag(REWRITE_ALL, full)?,

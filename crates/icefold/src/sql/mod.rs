@@ -1,5 +1,5 @@
 //! From the text of a statement to what carries it out.
 
-mod procedures;
-mod sources;
+pub(crate) mod procedures;
+pub(crate) mod sources;
 pub(crate) mod statements;

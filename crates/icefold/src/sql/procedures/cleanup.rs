@@ -17,7 +17,7 @@ use icefold_sql::ast::Name;
 
 use super::{Procedure, Work, frame, row, work};
 use crate::expressions::arguments::Arguments;
-use crate::operations::maintenance::Maintenance;
+use crate::operations::maintenance::{Maintenance, VacuumResult};
 use crate::session::Extension;
 use crate::session::error::Result;
 use crate::tables::catalog::{Resolved, Resolver};
@@ -139,14 +139,20 @@ async fn file_list(state: &SessionState, view: &Name) -> Result<Vec<(String, Dat
     Ok(files)
 }
 
-pub(crate) fn vacuum(state: &SessionState, table: Name, retain_ms: Option<i64>, dry_run: bool) -> Result<DataFrame> {
+pub(super) fn vacuum_columns() -> Vec<(&'static str, DataType)> {
     let more = [("deleted_orphan_files_count", Int64), ("deleted_bytes_count", Int64)];
-    let columns = [&[("expired_snapshots_count", Int64)], DELETED, &more].concat();
+    [&[("expired_snapshots_count", Int64)], DELETED, &more].concat()
+}
+
+pub(super) fn vacuum_counts(result: &VacuumResult) -> Vec<u64> {
+    let totals = [result.orphan_files.len() as u64, result.expired.deleted_bytes_count + result.orphan_bytes_count];
+    [&[result.expired.expired_snapshots_count][..], &deleted(&result.expired), &totals].concat()
+}
+
+pub(crate) fn vacuum(state: &SessionState, table: Name, retain_ms: Option<i64>, dry_run: bool) -> Result<DataFrame> {
     let retain = retain_ms.map(|millis| Duration::from_millis(millis as u64));
     let work = work((retain, dry_run), |state, table, (retain, dry_run)| async move {
-        let result = Maintenance::of(state, &table).await?.vacuum(retain, dry_run).await?;
-        let totals = [result.orphan_files.len() as u64, result.expired.deleted_bytes_count + result.orphan_bytes_count];
-        row([result.expired.expired_snapshots_count].into_iter().chain(deleted(&result.expired)).chain(totals))
+        row(vacuum_counts(&Maintenance::of(state, &table).await?.vacuum(retain, dry_run).await?))
     });
-    frame(state, "vacuum", table, &columns, work?)
+    frame(state, "vacuum", table, &vacuum_columns(), work?)
 }

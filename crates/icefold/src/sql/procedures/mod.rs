@@ -2,6 +2,7 @@
 //!
 //! Arguments are checked when the statement is planned, and the work is done when it is executed.
 
+mod all_tables;
 mod cleanup;
 mod history;
 mod ingest;
@@ -11,6 +12,7 @@ mod workload;
 
 use std::sync::Arc;
 
+pub(crate) use all_tables::{optimize_all, vacuum_all};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
 pub(crate) use cleanup::vacuum;
@@ -49,23 +51,53 @@ fn all() -> impl Iterator<Item = &'static Procedure> + Clone {
         .chain(workload::PROCEDURES)
 }
 
-pub(crate) fn call(state: &SessionState, call: Call) -> Result<DataFrame> {
-    let (catalog, name) = match &call.name.0[..] {
+/// Spark's other procedures, each with what to do instead.
+const MISSING: [(&str, &str); 3] = [
+    ("create_changelog_view", "query table_changes('db.t')"),
+    ("rewrite_table_path", "copy the table with CREATE TABLE ... AS SELECT"),
+    ("ancestors_of", "query db.t.history"),
+];
+
+/// Each procedure's name, with those of its arguments.
+pub(crate) fn signatures() -> Vec<(&'static str, Vec<&'static str>)> {
+    all().map(|procedure| (procedure.name, procedure.parameters.split(", ").collect())).collect()
+}
+
+/// The procedure of this name, and the catalog that the name puts it in.
+fn find(full: &Name) -> Result<(Option<&str>, &'static Procedure)> {
+    let (catalog, name) = match &full.0[..] {
         [system, name] if system.eq_ignore_ascii_case("system") => (None, name),
-        [catalog, system, name] if system.eq_ignore_ascii_case("system") => (Some(catalog), name),
-        parts => bail!(NotFound, "there is no procedure {}; write system.{}", call.name, parts[parts.len() - 1]),
+        [catalog, system, name] if system.eq_ignore_ascii_case("system") => (Some(catalog.as_str()), name),
+        parts => bail!(NotFound, "there is no procedure {full}; write system.{}", parts[parts.len() - 1]),
     };
-    let Some(procedure) = all().find(|procedure| procedure.name.eq_ignore_ascii_case(name)) else {
-        let known = all().map(|procedure| procedure.name);
-        let hint = Some(names::suggestion(name, known.clone())).filter(|hint| !hint.is_empty());
-        bail!(
-            NotFound,
-            "there is no procedure {name}{}",
-            hint.unwrap_or(format!("; there are {}", Vec::from_iter(known).join(", ")))
-        );
-    };
+    if let Some(procedure) = all().find(|procedure| procedure.name.eq_ignore_ascii_case(name)) {
+        return Ok((catalog, procedure));
+    } else if let Some((_, instead)) = MISSING.iter().find(|missing| missing.0.eq_ignore_ascii_case(name)) {
+        bail!(NotFound, "there is no procedure {name}; Spark has it, and here you can {instead}");
+    }
+    // Many share a word and do quite different things, so only a slip of the fingers is corrected.
+    let known = all().map(|procedure| procedure.name);
+    let hint = Some(names::near_miss(name, known.clone())).filter(|hint| !hint.is_empty());
+    bail!(
+        NotFound,
+        "there is no procedure {name}{}",
+        hint.unwrap_or(format!("; there are {}", Vec::from_iter(known).join(", ")))
+    )
+}
+
+fn arguments<'a>(state: &'a SessionState, procedure: &'static Procedure, call: &Call) -> Result<Arguments<'a>> {
     let parameters = ingest::in_sparks_order(procedure, &call.arguments).unwrap_or(procedure.parameters);
-    let arguments = Arguments::new(state, procedure.name, parameters, call.arguments)?;
+    Arguments::new(state, procedure.name, parameters, call.arguments.clone())
+}
+
+/// Checks the names of the procedure and its arguments. Their values may depend on earlier statements.
+pub(crate) fn check(state: &SessionState, call: &Call) -> Result<()> {
+    arguments(state, find(&call.name)?.1, call).map(drop)
+}
+
+pub(crate) fn call(state: &SessionState, call: Call) -> Result<DataFrame> {
+    let (catalog, procedure) = find(&call.name)?;
+    let arguments = arguments(state, procedure, &call)?;
     let mut table = arguments.required("table", |arguments, name| arguments.sql(name, icefold_sql::parse_name))?;
     if let Some(catalog) = catalog {
         table = within(state, catalog, table)?;

@@ -31,6 +31,14 @@ use crate::tables::catalog::Resolver;
 pub(crate) const CATALOG: &str = "$sources";
 const CHANGES: &str = "table_changes";
 
+/// The names of them all.
+pub(crate) fn functions() -> impl Iterator<Item = &'static str> {
+    [Format::Csv, Format::Json, Format::Parquet, Format::Orc, Format::Iceberg]
+        .map(Format::function)
+        .into_iter()
+        .chain([CHANGES])
+}
+
 /// A source as it is written.
 struct Call {
     /// `None` for a table's changes.

@@ -39,6 +39,20 @@ pub(super) async fn columns(scope: &Scope<'_>, name: &Name) -> Handled {
     ])
 }
 
+/// As `PARTITIONED BY` lists them.
+pub(super) fn partition_terms(table: &Table) -> Result<Vec<String>> {
+    let mut terms = Vec::new();
+    for field in
+        table.metadata().default_partition_spec().fields().iter().filter(|field| field.transform != Transform::Void)
+    {
+        let Some(column) = table.column_ever(field.source_id) else {
+            bail!(Corrupt, "partition field {} has no column", field.name)
+        };
+        terms.push(transform_sql(field.transform, &column_sql(&column)));
+    }
+    Ok(terms)
+}
+
 pub(super) async fn show_create(scope: &Scope<'_>, name: &Name) -> Handled {
     let Some(table) = find(scope, name).await? else { return Ok(None) };
     let (metadata, name) = (table.metadata(), table.name());
@@ -49,13 +63,7 @@ pub(super) async fn show_create(scope: &Scope<'_>, name: &Name) -> Handled {
         quote_name(&name.name),
         columns.join(",\n  ")
     )];
-    let mut terms = Vec::new();
-    for field in metadata.default_partition_spec().fields().iter().filter(|field| field.transform != Transform::Void) {
-        let Some(column) = table.column_ever(field.source_id) else {
-            bail!(Corrupt, "partition field {} has no column", field.name)
-        };
-        terms.push(transform_sql(field.transform, &column_sql(&column)));
-    }
+    let terms = partition_terms(&table)?;
     lines.extend((!terms.is_empty()).then(|| format!("PARTITIONED BY ({})", terms.join(", "))));
     if Layout::is_auto(&table).unwrap_or(false) {
         lines.push("CLUSTER BY AUTO".into());

@@ -16,6 +16,7 @@ mod replace_table;
 mod rows;
 mod set;
 mod spelling;
+mod summaries;
 mod template;
 mod time_travel;
 
@@ -29,10 +30,12 @@ use datafusion::execution::SessionState;
 use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::{self as logical, DdlStatement, DmlStatement, LogicalPlan, LogicalPlanBuilder, WriteOp};
 use datafusion::prelude::{DataFrame, SessionContext};
+use icefold_sql::ast::Optimize;
 use icefold_sql::{Dialect, DialectChoice, Statement};
 pub(crate) use set::spark as set_spark;
 
 use super::procedures;
+use crate::operations::health;
 use crate::rewrite;
 use crate::session::error::Result;
 use crate::session::{Extension, beside};
@@ -50,22 +53,37 @@ struct Scope<'a> {
 /// `None` if the statement is about something of the host's, and so is DataFusion's to run.
 type Handled = Result<Option<DataFrame>>;
 
+/// Parses a statement as `choice` has it, which then becomes the choice for the next. Nothing is run or loaded.
+pub(crate) fn check(ctx: &SessionContext, sql: &str, choice: &mut DialectChoice) -> Result<()> {
+    let scope = Scope { ctx, state: beside::state(ctx), may_read_files: false, choice: *choice };
+    let statement = scope.parse(sql)?;
+    *choice = choice.after(&statement);
+    match &statement {
+        Statement::Call(call) => procedures::check(&scope.state, call),
+        Statement::Optimize(optimize) | Statement::Explain { optimize, .. } => {
+            Ok(optimize.options.iter().try_for_each(|option| rewrite::check_option_name(&option.0))?)
+        }
+        Statement::Other => planning::parse(&scope, sql).map(drop),
+        _ => Ok(()),
+    }
+}
+
 pub(crate) async fn run(ctx: &SessionContext, sql: &str, options: SQLOptions) -> Result<DataFrame> {
     let may_read_files = Extension::of(ctx).is_fenced || options.verify_plan(&ddl_stand_in()).is_ok();
     let choice = *Extension::of(ctx).dialect.lock();
     let scope = Scope { ctx, state: beside::state(ctx), may_read_files, choice };
-    let statement = match icefold_sql::parse(sql, choice.dialect()) {
-        Ok(statement) => statement,
-        Err(_) if query::is_hosts(&scope, sql) => Statement::Other,
-        Err(error) => return Err(error.into()),
-    };
+    let statement = scope.parse(sql)?;
     if let Some(stand_in) = stand_in(&statement)? {
         options.verify_plan(&stand_in)?;
     }
     let handled = match statement {
-        Statement::Optimize(statement) => Some(rewrite::plan(scope.state.clone(), (*statement).into()).await?),
+        Statement::Optimize(statement) => Some(scope.optimize(*statement).await?),
+        Statement::OptimizeAll { tables, dry_run } => Some(procedures::optimize_all(&scope.state, tables, dry_run)?),
+        Statement::VacuumAll { tables, retain_ms, dry_run } => {
+            Some(procedures::vacuum_all(&scope.state, tables, retain_ms, dry_run)?)
+        }
         Statement::Explain { analyze, verbose, optimize } => {
-            Some(rewrite::plan(scope.state.clone(), (*optimize).into()).await?.explain(verbose, analyze)?)
+            Some(scope.optimize(*optimize).await?.explain(verbose, analyze)?)
         }
         Statement::Call(call) => Some(procedures::call(&scope.state, call)?),
         Statement::Vacuum { name, retain_ms, dry_run } => {
@@ -94,6 +112,9 @@ pub(crate) async fn run(ctx: &SessionContext, sql: &str, options: SQLOptions) ->
             scope.done()?
         }
         Statement::Describe(name) => describe::columns(&scope, &name).await?,
+        Statement::DescribeHistory { name, limit } => summaries::history(&scope, &name, limit).await?,
+        Statement::DescribeDetail(name) => summaries::detail(&scope, &name).await?,
+        Statement::ShowPartitions(name) => summaries::partitions(&scope, &name).await?,
         Statement::SetTimeZone(zone) => set::time_zone(ctx, &zone).await.and_then(|()| scope.done())?,
         Statement::SetDialect(dialect) => {
             set::dialect(ctx, dialect);
@@ -114,6 +135,8 @@ fn stand_in(statement: &Statement) -> Result<Option<LogicalPlan>> {
     Ok(match statement {
         Statement::Optimize(_)
         | Statement::Explain { analyze: true, .. }
+        | Statement::OptimizeAll { dry_run: false, .. }
+        | Statement::VacuumAll { .. }
         | Statement::Call(_)
         | Statement::Reorg { .. }
         | Statement::Analyze { .. }
@@ -130,7 +153,8 @@ fn stand_in(statement: &Statement) -> Result<Option<LogicalPlan>> {
         | Statement::SetSpark { .. }
         | Statement::ResetSpark(_) => Some(set::plan("", "")),
         Statement::Explain { .. } | Statement::ShowNamespaces { .. } | Statement::ShowTables { .. } => None,
-        Statement::ShowProperties { .. } | Statement::Refresh(_) => None,
+        Statement::ShowProperties { .. } | Statement::Refresh(_) | Statement::OptimizeAll { .. } => None,
+        Statement::DescribeHistory { .. } | Statement::DescribeDetail(_) | Statement::ShowPartitions(_) => None,
         Statement::ShowCreateTable(_) | Statement::Describe(_) | Statement::Other => None,
     })
 }
@@ -147,6 +171,17 @@ fn dml_stand_in() -> Result<LogicalPlan> {
 }
 
 impl Scope<'_> {
+    fn parse(&self, sql: &str) -> Result<Statement> {
+        match icefold_sql::parse(sql, self.dialect()) {
+            Err(_) if query::is_hosts(self, sql) => Ok(Statement::Other),
+            parsed => Ok(parsed?),
+        }
+    }
+
+    async fn optimize(&self, statement: Optimize) -> Result<DataFrame> {
+        rewrite::plan(self.state.clone(), health::narrow_to_due(&self.state, statement.into()).await?).await
+    }
+
     fn resolver(&self) -> Resolver<'_> {
         Resolver::new(&self.state)
     }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, StringArray};
+use arrow::array::BooleanArray;
 use icefold_base::{bail, names};
 use icefold_sql::ast::Name;
 use icefold_table::TableName;
 
 use super::{Handled, Scope, set, texts};
+use crate::operations::health::matching;
 use crate::session::error::Result;
 use crate::tables::catalog::{AttachedCatalog, DEFAULT_NAMESPACE};
 
@@ -111,17 +112,4 @@ pub(super) async fn show_tables(scope: &Scope<'_>, within: Option<Name>, like: O
         ("tableName", texts([stored, local].concat())),
         ("isTemporary", Arc::new(is_temporary)),
     ])
-}
-
-/// Takes Spark's patterns, with `*` and `|`, as well as SQL's.
-fn matching(mut names: Vec<String>, like: Option<&str>) -> Result<Vec<String>> {
-    let Some(like) = like else { return Ok(names) };
-    let (all, mut is_match) = (StringArray::from(names.clone()), vec![false; names.len()]);
-    for pattern in like.replace('*', "%").split('|') {
-        let found = arrow::compute::kernels::comparison::ilike(&all, &StringArray::new_scalar(pattern))?;
-        found.values().set_indices().for_each(|row| is_match[row] = true);
-    }
-    let mut is_match = is_match.into_iter();
-    names.retain(|_| is_match.next().unwrap_or(false));
-    Ok(names)
 }

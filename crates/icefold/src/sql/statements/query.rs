@@ -48,6 +48,7 @@ pub(super) async fn run(scope: &Scope<'_>, sql: &str, options: SQLOptions) -> Re
     }
     let is_overwrite = |own: &&Statement| matches!(own, Statement::Statement(own) if matches!(&**own, ast::Statement::Insert(insert) if insert.overwrite));
     let (overwrites, overwrite) = (is_overwrite(&inner), Some(&statement).filter(is_overwrite).cloned());
+    let is_temporary = matches!(inner, Statement::Statement(own) if matches!(&**own, ast::Statement::CreateView(view) if view.temporary));
     let planned = planning::plan(scope, statement).await?.with_text(sql);
     options.verify_plan(&planned.plan)?;
     if overwrites {
@@ -86,7 +87,14 @@ pub(super) async fn run(scope: &Scope<'_>, sql: &str, options: SQLOptions) -> Re
         }
         (LogicalPlan::Ddl(DdlStatement::CreateView(view)), _) => {
             let name = view.name.table().to_lowercase();
+            let note = format!(
+                "view {} lasts only as long as this session; write CREATE TEMPORARY VIEW to say that you mean that",
+                view.name.table()
+            );
             let done = catalogs().execute_logical_plan(plan).await?;
+            if !is_temporary {
+                extension.notice(&note);
+            }
             extension.views.lock().insert(name, planned.spelling);
             Ok(done)
         }

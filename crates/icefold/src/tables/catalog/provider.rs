@@ -237,7 +237,10 @@ impl IcebergProvider {
         let destination = self.destination(state)?;
         let own_scans = if replaced.is_some() { self.own_scans(&input, &destination)? } else { Vec::new() };
         let target = Target { destination, replaced, own_scans };
-        let sink = InsertSink::new(&self.table, self.schema.clone(), self.shuffles, target)?;
+        // DataFusion would refuse a null in a required column by its number. The writer does so by its name.
+        let lenient = self.schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
+        let schema = Arc::new(arrow::datatypes::Schema::new(Vec::from_iter(lenient)));
+        let sink = InsertSink::new(&self.table, schema, self.shuffles, target)?;
         Ok(DataSinkExec::new(input, Arc::new(sink), None))
     }
 }

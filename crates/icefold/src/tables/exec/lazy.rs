@@ -39,7 +39,17 @@ pub(crate) fn deferred<F: Future<Output = Result<RecordBatch>> + Send + 'static>
     schema: SchemaRef,
     work: impl Fn() -> F + Send + Sync + 'static,
 ) -> Result<DataFrame> {
-    let source = provider_as_source(Arc::new(lazy_table(schema, move || stream::once(work()).boxed())?));
+    streamed(state, label, schema, move || stream::once(work()).boxed())
+}
+
+/// The same, for work that gives its rows as it goes.
+pub(crate) fn streamed(
+    state: &SessionState,
+    label: &str,
+    schema: SchemaRef,
+    work: impl Fn() -> Batches + Send + Sync + 'static,
+) -> Result<DataFrame> {
+    let source = provider_as_source(Arc::new(lazy_table(schema, work)?));
     Ok(DataFrame::new(state.clone(), LogicalPlanBuilder::scan(TableReference::bare(label), source, None)?.build()?))
 }
 

@@ -18,7 +18,7 @@ use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder,
 use datafusion::physical_plan::{Partitioning, PlanProperties};
 use icefold_data::metrics::WriteMetrics;
 pub(crate) use insert::{InsertSink, Target, check_writable};
-pub(crate) use lazy::{deferred, lazy_table};
+pub(crate) use lazy::{deferred, lazy_table, streamed};
 pub(crate) use new_rows::{NewRows, RowFormat, new_run_id};
 pub(crate) use scan::ScanExec;
 pub(crate) use statistics::statistics;

@@ -38,6 +38,7 @@ pub(crate) struct RowFormat {
 /// Rows on their way to files.
 pub(crate) struct NewRows {
     layout: Layout,
+    fields: Vec<NestedFieldRef>,
     arranger: Arranger,
     count: u64,
 }
@@ -84,13 +85,18 @@ impl RowFormat {
             true => Arranger::Packer(Packer::new(writer, None).into()),
             false => Arranger::Clusterer(Clusterer::new(writer, Keying::Raw(layout.clone())).into()),
         };
-        Ok(NewRows { layout, arranger, count: 0 })
+        Ok(NewRows { layout, fields: self.fields.clone(), arranger, count: 0 })
     }
 }
 
 impl NewRows {
     /// Takes so many `rows`.
     pub(crate) async fn push(&mut self, columns: &[ArrayRef], rows: usize) -> Result<()> {
+        let has_null =
+            |(field, values): &(&NestedFieldRef, &ArrayRef)| field.required && values.logical_null_count() > 0;
+        if let Some((field, _)) = self.fields.iter().zip(columns).find(has_null) {
+            icefold_base::bail!(Invalid, "column {} is required, and cannot be null", field.name);
+        }
         self.count += rows as u64;
         match &mut self.arranger {
             Arranger::Packer(packer) => packer.push(columns).await?,

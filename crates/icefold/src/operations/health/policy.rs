@@ -1,4 +1,4 @@
-//! What a table's properties ask of the auto-optimizer.
+//! What a table's properties ask of its care.
 
 use chrono::TimeDelta;
 use icefold_base::{Result, bail, settings};
@@ -6,8 +6,9 @@ use icefold_table::properties::Properties;
 
 const ENABLED: &str = "icefold.auto-optimize";
 
+/// The thresholds of the rules, and what the server may do by itself.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Policy {
+pub struct Policy {
     pub(crate) target_file_size: u64,
     pub(crate) small_file_size: u64,
     pub(crate) min_small_files: usize,
@@ -15,22 +16,25 @@ pub(crate) struct Policy {
     pub(crate) max_delete_files: usize,
     pub(crate) min_clustering_gain: f64,
     pub(crate) max_manifests: usize,
-    pub(crate) max_bytes_per_run: u64,
+    /// The most that the server rewrites in one run.
+    pub max_bytes_per_run: u64,
     /// How often snapshots expire, if the table asks for that.
-    pub(crate) expire_every: Option<TimeDelta>,
-    pub(crate) remove_orphans_every: Option<TimeDelta>,
+    pub expire_every: Option<TimeDelta>,
+    /// The same for the removal of orphans.
+    pub remove_orphans_every: Option<TimeDelta>,
 }
 
 /// Whether the table asks for care. A value that is neither true nor false counts, and so does a slip in the
 /// name, so that they are reported.
-pub(crate) fn is_asked_for(properties: Properties) -> bool {
+pub fn is_asked_for(properties: Properties) -> bool {
     let is_a_slip = |key: &String| key.starts_with("icefold.auto") && settings::check_table_spelling(key).is_err();
     properties.flag(ENABLED, false).unwrap_or(true)
         || (properties.get(ENABLED).is_none() && properties.0.keys().any(is_a_slip))
 }
 
 impl Policy {
-    pub(crate) fn of(properties: Properties) -> Result<Self> {
+    /// Fails on a misspelt or invalid property.
+    pub fn of(properties: Properties) -> Result<Self> {
         let is_enabled = properties.flag(ENABLED, false)?;
         properties.0.keys().try_for_each(|key| settings::check_table_spelling(key))?;
         let count = |setting: &str, least: usize, default: usize| {

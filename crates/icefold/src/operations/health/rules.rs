@@ -1,16 +1,13 @@
-//! What a table is due for, and why. Everything here is a pure function of metadata and the time.
+//! What a table is due for, and why. Everything here is a pure function of metadata.
 //!
 //! The rules judge only the files that OPTIMIZE would choose, so nothing stays due once it has been done.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use chrono::{DateTime, TimeDelta, Utc};
-use icefold::options;
 use icefold_base::Result;
 use icefold_base::file_name::FileName;
 use icefold_base::size::format_size;
-use icefold_commit::cleanup;
 use icefold_table::Table;
 use icefold_table::layout::Layout;
 use icefold_table::manifest::{Content, DataFile, ManifestFile};
@@ -21,13 +18,16 @@ use icefold_workload::Recut;
 use serde::Serialize;
 
 use super::policy::Policy;
+use crate::rewrite::options;
 
 /// What it costs a query to open a file, in bytes that it could have read instead: Iceberg's own figure.
 const OPEN_COST: f64 = (4 << 20) as f64;
 
+/// A kind of problem, and of the work that mends it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(into = "&str")]
-pub(crate) enum Work {
+#[allow(missing_docs, reason = "each is the rule of the same name")]
+pub enum Work {
     Deletes,
     EqualityDeletes,
     SmallFiles,
@@ -37,59 +37,82 @@ pub(crate) enum Work {
     Orphans,
 }
 
-impl From<Work> for &'static str {
-    fn from(work: Work) -> Self {
-        match work {
-            Work::Deletes => "deletes",
-            Work::EqualityDeletes => "equality-deletes",
-            Work::SmallFiles => "small-files",
-            Work::Clustering => "clustering",
-            Work::Manifests => "manifests",
-            Work::Expire => "expire",
-            Work::Orphans => "orphans",
+impl Work {
+    /// As users see it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Deletes => "deletes",
+            Self::EqualityDeletes => "equality-deletes",
+            Self::SmallFiles => "small-files",
+            Self::Clustering => "clustering",
+            Self::Manifests => "manifests",
+            Self::Expire => "expire",
+            Self::Orphans => "orphans",
         }
     }
 }
 
+impl From<Work> for &'static str {
+    fn from(work: Work) -> Self {
+        work.name()
+    }
+}
+
+/// Work that a table needs.
 #[derive(Debug, Clone, Serialize)]
-pub(crate) struct Due {
-    pub(crate) work: Work,
-    pub(crate) reason: String,
+pub struct Due {
+    /// Its kind.
+    pub work: Work,
+    /// What is wrong, with figures.
+    pub reason: String,
     /// What would be rewritten.
-    pub(crate) bytes: u64,
-    /// The bytes that a query would no longer read, for each of those.
-    pub(crate) gain_per_byte: f64,
+    pub bytes: u64,
+    /// The bytes that a query would no longer read.
+    pub wasted_bytes: u64,
+    /// The same, for each byte that is rewritten. Work is ranked by this.
+    pub gain_per_byte: f64,
+    /// Where it is due, if it is an OPTIMIZE.
     #[serde(skip)]
     pub(crate) partitions: Arc<BTreeSet<Partition>>,
     /// Of the OPTIMIZE that does it.
     #[serde(skip)]
-    pub(crate) options: Vec<(&'static str, u64)>,
+    pub(super) options: Vec<(&'static str, u64)>,
 }
 
+/// What the main branch of a table holds.
 #[derive(Debug, Clone, Serialize)]
-pub(crate) struct Figures {
-    pub(crate) data_files: u64,
+#[allow(missing_docs, reason = "each is a count of what it names")]
+pub struct Figures {
+    pub data_files: u64,
     small_files: usize,
-    pub(crate) delete_files: u64,
+    pub delete_files: u64,
     manifests: usize,
     snapshots: usize,
+    /// Without those that position deletes and deletion vectors remove.
     rows: u64,
-    bytes: u64,
+    /// Whether deletes remain whose rows only a scan could count, so that `rows` may be too many.
+    rows_at_most: bool,
+    pub bytes: u64,
     target_file_size: u64,
     layout: String,
 }
 
+/// What the rules say of one version of a table.
 #[derive(Debug, Clone)]
-pub(crate) struct Assessment {
-    pub(crate) figures: Figures,
+pub struct Assessment {
+    /// Its size.
+    pub figures: Figures,
     /// From 0 to 100. Any one rule at its threshold makes it 50.
-    pub(crate) health: u8,
-    pub(crate) due: Vec<Due>,
+    pub health: u8,
+    /// Best first.
+    pub due: Vec<Due>,
+    /// To give to the next assessment.
+    pub outdated: Arc<Outdated>,
 }
 
 /// The files that `CLUSTER BY AUTO` would gain by cutting, as of when its workload was first seen.
 #[derive(Debug, Default)]
-pub(crate) struct Outdated {
+pub struct Outdated {
     pub(crate) recut: Recut,
     /// That of the layout for this workload.
     pub(crate) fingerprint: String,
@@ -116,28 +139,30 @@ struct Finding {
 }
 
 impl Due {
-    fn new(work: Work, reason: String, bytes: u64, gain: f64) -> Self {
+    /// `gain` is the bytes that a query would no longer read.
+    pub fn new(work: Work, reason: String, bytes: u64, gain: f64) -> Self {
         let gain_per_byte = (gain / (bytes as f64 + OPEN_COST) * 1e3).round() / 1e3;
-        Self { work, reason, bytes, gain_per_byte, partitions: Arc::default(), options: Vec::new() }
+        let (partitions, options) = Default::default();
+        Self { work, reason, bytes, wasted_bytes: gain as u64, gain_per_byte, partitions, options }
     }
 }
 
 /// `scan` is the whole of main, with the bounds of `layout`'s keys.
-pub(crate) fn assess(
+pub(super) fn assess(
     table: &Table,
     policy: &Policy,
     layout: &Layout,
     scan: &ScanPlan,
     manifests: &[ManifestFile],
-    outdated: &Outdated,
+    outdated: Arc<Outdated>,
 ) -> Result<Assessment> {
     let spec = table.spec(table.metadata().default_partition_spec_id())?;
-    let mut files = Files { policy, layout, outdated, by_partition: BTreeMap::new() };
+    let mut files = Files { policy, layout, outdated: &outdated, by_partition: BTreeMap::new() };
     scan.tasks.iter().for_each(|task| files.by_partition.entry(&task.file().partition).or_default().push(task.clone()));
 
     let (mut pressure, mut due) = (0.0, Vec::new());
     for work in [Work::Deletes, Work::SmallFiles, Work::Clustering] {
-        let (rules, mut options) = files.rules(work);
+        let (rules, options) = files.rules(work);
         let groups = select::choose(&scan.tasks, (*layout != Layout::Packed).then_some(layout), spec, &rules);
         let mut found = Vec::from_iter(groups.iter().map(|group| (files.judge(work, group, &rules), group)));
         found.sort_by(|a, b| b.0.pressure.total_cmp(&a.0.pressure));
@@ -158,9 +183,6 @@ pub(crate) fn assess(
             count => format!("{}, in the worst of {count} partitions", worst.reason),
         };
         let bytes: u64 = found.iter().map(|found| found.1.bytes()).sum();
-        if bytes > policy.max_bytes_per_run {
-            options.push((options::MAX_BYTES_TO_REWRITE, policy.max_bytes_per_run));
-        }
         let gain = found.iter().map(|found| found.0.gain).sum();
         due.push(Due { partitions: Arc::new(partitions), options, ..Due::new(work, reason, bytes, gain) });
     }
@@ -174,44 +196,38 @@ pub(crate) fn assess(
         let reason = format!("{count} manifests, where {needed} would do");
         let gain = (count - needed) as f64 * OPEN_COST;
         // A rewrite of data files may leave too few for this to matter, so it goes by a fraction of its gain.
-        due.extend((count > policy.max_manifests).then(|| Due::new(Work::Manifests, reason, bytes, gain / 16.0)));
+        let found = Due { wasted_bytes: gain as u64, ..Due::new(Work::Manifests, reason, bytes, gain / 16.0) };
+        due.extend((count > policy.max_manifests).then_some(found));
     }
+    due.sort_by(|a, b| b.gain_per_byte.total_cmp(&a.gain_per_byte));
 
     let sizes = || scan.tasks.iter().map(|task| task.file().size);
+    let (rows, rows_at_most) = live_rows(scan);
     let figures = Figures {
         data_files: scan.tasks.len() as u64,
         small_files: sizes().filter(|&size| size < policy.small_file_size).count(),
         delete_files: scan.counts.delete_files,
         manifests: manifests.len(),
         snapshots: table.metadata().snapshots().len(),
-        rows: scan.tasks.iter().map(|task| task.file().record_count).sum(),
+        rows,
+        rows_at_most,
         bytes: sizes().sum(),
         target_file_size: policy.target_file_size,
         layout: layout.to_string(),
     };
-    Ok(Assessment { figures, health: (100.0 / (1.0 + pressure)).round() as u8, due })
+    Ok(Assessment { figures, health: (100.0 / (1.0 + pressure)).round() as u8, due, outdated })
 }
 
-/// Whether expiry or the removal of orphans is due, given how often the table asks for it and when it last had it.
-pub(crate) fn clean_up(
-    table: &Table,
-    work: Work,
-    every: TimeDelta,
-    last: Option<DateTime<Utc>>,
-    now: DateTime<Utc>,
-) -> Result<Option<Due>> {
-    if last.is_some_and(|last| now - last < every) {
-        return Ok(None);
-    }
-    let reason = match (work, last) {
-        (Work::Expire, _) => match cleanup::snapshots_past_retention(table, now.timestamp_millis())? {
-            0 => return Ok(None),
-            count => format!("{count} snapshots are past the table's retention"),
-        },
-        (_, None) => "orphans have never been looked for".into(),
-        (_, Some(last)) => format!("orphans were last looked for at {}", crate::log::format_time(last)),
-    };
-    Ok(Some(Due::new(work, reason, 0, 0.0)))
+/// The rows that no delete is known to remove, and whether there may be fewer.
+///
+/// Only a delete file that names its one data file can be counted. Two of those may hold the same rows.
+fn live_rows(scan: &ScanPlan) -> (u64, bool) {
+    scan.tasks.iter().fold((0, false), |(rows, is_bound), task| {
+        let deletes = Vec::from_iter(select::deletes_to_apply(task).map(|entry| &entry.file));
+        let known = deletes.iter().filter(|file| file.only_target().is_some()).map(|file| file.record_count).max();
+        let live = task.file().record_count.saturating_sub(known.unwrap_or(0));
+        (rows + live, is_bound || deletes.len() > usize::from(known.is_some()))
+    })
 }
 
 fn partitions_of(group: &Group) -> BTreeSet<&Partition> {

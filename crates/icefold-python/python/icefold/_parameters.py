@@ -1,0 +1,118 @@
+"""Puts a statement's values in as literals, so that they work in OPTIMIZE and CALL as in SELECT.
+
+Only whole parameter tokens are replaced, and each value is spelled from its type, so it can never
+become SQL.
+"""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import numbers
+import uuid
+from collections.abc import Mapping, Sequence
+
+from icefold._native import quote_text
+from icefold.errors import InvalidError
+
+Parameters = Sequence[object] | Mapping[str, object]
+
+_MAX_DIGITS = 76
+
+
+def fill(templates: list[list[str]], parameters: Parameters | None) -> list[str]:
+    """The statements, of which every second part is a parameter. They share `parameters`."""
+    if parameters is None:
+        # PREPARE has parameters of its own.
+        return ["".join(parts) for parts in templates]
+    marks = [mark for parts in templates for mark in parts[1::2]]
+    # The spaces keep a minus from making a comment, and a quote from joining what precedes it.
+    literals = (f" {literal(value)} " for value in _values(marks, parameters))
+    return [
+        "".join(next(literals) if place % 2 else part for place, part in enumerate(parts))
+        for parts in templates
+    ]
+
+
+def _values(marks: list[str], parameters: Parameters) -> list[object]:
+    if isinstance(parameters, Mapping):
+        if missing := [mark for mark in marks if mark[1:] not in parameters]:
+            raise InvalidError(f"there is no value for {missing[0]}; a mapping fills $name")
+        return [parameters[mark[1:]] for mark in marks]
+    if isinstance(parameters, str | bytes) or not isinstance(parameters, Sequence):
+        raise InvalidError("the parameters must be a list, a tuple or a mapping")
+    if all(mark == "?" for mark in marks):
+        places = list(range(len(marks)))
+    elif all(mark[0] == "$" and mark[1:].isdecimal() and int(mark[1:]) > 0 for mark in marks):
+        places = [int(mark[1:]) - 1 for mark in marks]
+    else:
+        raise InvalidError("with a list of values, write every parameter as ? or every one as $1")
+    if (wanted := max(places, default=-1) + 1) != len(parameters):
+        raise InvalidError(f"the SQL takes {wanted} values, and {len(parameters)} were given")
+    return [parameters[place] for place in places]
+
+
+def _cast(text: str, kind: str) -> str:
+    return f"CAST({quote_text(text)} AS {kind})"
+
+
+def literal(value: object) -> str:
+    """`value` as SQL that means the same in both dialects."""
+    match value:
+        case None:
+            return "NULL"
+        case bool():
+            return "TRUE" if value else "FALSE"
+        case str():
+            return quote_text(value)
+        case bytes() | bytearray() | memoryview():
+            return f"X'{bytes(value).hex()}'"
+        case uuid.UUID():
+            return f"X'{value.hex}'"
+        case numbers.Integral():
+            whole = int(value)
+            return str(whole) if -(2**63) <= whole < 2**63 else _decimal(decimal.Decimal(whole))
+        case decimal.Decimal():
+            return _decimal(value)
+        case float():
+            return _cast(repr(float(value)), "DOUBLE")
+        case datetime.datetime():
+            return _timestamp(value)
+        case datetime.date():
+            return _cast(value.isoformat(), "DATE")
+        case datetime.time() if value.tzinfo is None:
+            return _cast(value.isoformat(), "TIME")
+        case datetime.timedelta():
+            micros = value // datetime.timedelta(microseconds=1)
+            return f"INTERVAL '{decimal.Decimal(micros).scaleb(-6):f}' SECOND"
+        case list() | tuple():
+            return f"array({', '.join(map(literal, value))})"
+        case Mapping():
+            return f"map({', '.join(literal(side) for pair in value.items() for side in pair)})"
+        case _ if type(value).__module__ == "numpy" and _is_simple(value):
+            return literal(value.item())  # type: ignore[attr-defined]
+    raise InvalidError(f"a value of type {type(value).__name__} cannot be a parameter")
+
+
+def _is_simple(scalar: object) -> bool:
+    """Whether it is one of NumPy's booleans or floats. Its times would come out as numbers."""
+    return getattr(scalar, "ndim", 1) == 0 and type(scalar).__name__.startswith(("bool", "float"))
+
+
+def _decimal(value: decimal.Decimal) -> str:
+    if not value.is_finite() or abs(value.adjusted()) > _MAX_DIGITS:
+        raise InvalidError(f"the number {value} fits no decimal type")
+    whole, _, fraction = f"{value.copy_abs():f}".partition(".")
+    digits = max(1, len(whole.lstrip("0")) + len(fraction))
+    return _cast(f"{value:f}", f"DECIMAL({digits}, {len(fraction)})")
+
+
+def _timestamp(value: datetime.datetime) -> str:
+    # pandas has a missing time and nanoseconds among its subclasses.
+    if value != value:
+        return "NULL"
+    if getattr(value, "nanosecond", 0):
+        raise InvalidError("a time with nanoseconds cannot be a parameter; round it, or pass text")
+    if value.utcoffset() is None:
+        return _cast(value.isoformat(), "TIMESTAMP_NTZ")
+    return _cast(value.astimezone(datetime.timezone.utc).isoformat(), "TIMESTAMP_LTZ")

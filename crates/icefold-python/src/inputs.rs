@@ -1,0 +1,85 @@
+//! A Python object with Arrow's stream interface, as a table that can only be read.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchReader};
+use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
+use arrow::ffi_stream::ArrowArrayStreamReader;
+use arrow_pyarrow::FromPyArrow;
+use datafusion::catalog::TableProvider;
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::error::DataFusionError;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchReceiverStream;
+use datafusion::physical_plan::streaming::PartitionStream;
+use icefold_base::error;
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+
+use crate::errors::of_datafusion;
+
+/// A data frame comes as one batch, and operators size their memory for batches like this.
+const BATCH_ROWS: usize = 8192;
+
+struct Input {
+    name: String,
+    schema: SchemaRef,
+    rows: Source,
+}
+
+enum Source {
+    Kept(Vec<RecordBatch>),
+    /// Until it is read. Asked again, a stream would seem to have no rows.
+    Once(Mutex<Option<ArrowArrayStreamReader>>),
+}
+
+pub(crate) fn table(name: &str, data: &Bound<'_, PyAny>, is_kept: bool) -> PyResult<Arc<dyn TableProvider>> {
+    let reader = ArrowArrayStreamReader::from_pyarrow_bound(data)?;
+    let schema = reader.schema();
+    let rows = match is_kept {
+        true => Source::Kept(data.py().detach(|| reader.collect::<Result<_, _>>()).map_err(of_datafusion)?),
+        false => Source::Once(Mutex::new(Some(reader))),
+    };
+    let input = Arc::new(Input { name: name.into(), schema: schema.clone(), rows });
+    Ok(Arc::new(StreamingTable::try_new(schema, vec![input]).map_err(of_datafusion)?))
+}
+
+impl PartitionStream for Input {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let batches: Option<Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>> + Send>> = match &self.rows {
+            Source::Kept(batches) => Some(Box::new(batches.clone().into_iter().map(Ok))),
+            Source::Once(reader) => reader.lock().take().map(|reader| Box::new(reader) as _),
+        };
+        let (mut stream, name) = (RecordBatchReceiverStream::builder(self.schema.clone(), 2), self.name.clone());
+        let sender = stream.tx();
+        // A Python producer takes the GIL, and may wait for it.
+        stream.spawn_blocking(move || {
+            let external = |error: icefold::Error| DataFusionError::External(error.into());
+            let spent = || {
+                error!(Invalid, "the input {name} is a stream, and has been read already; pass a table or a data frame")
+            };
+            for batch in batches.ok_or_else(|| external(spent()))? {
+                let batch = batch.map_err(|cause| external(error!(Invalid, "the input {name} failed: {cause}")))?;
+                for start in (0..batch.num_rows()).step_by(BATCH_ROWS) {
+                    if sender.blocking_send(Ok(batch.slice(start, BATCH_ROWS.min(batch.num_rows() - start)))).is_err() {
+                        return Ok(());
+                    }
+                }
+            }
+            Ok(())
+        });
+        stream.build()
+    }
+}
+
+impl fmt::Debug for Input {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Input").field(&self.name).finish()
+    }
+}
