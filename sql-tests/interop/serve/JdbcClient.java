@@ -44,6 +44,8 @@ public class JdbcClient {
     play("decimal", JdbcClient::decimal);
     play("types", JdbcClient::types);
     play("zeppelin", JdbcClient::zeppelin);
+    play("limited", connection -> optimizeAll(connection, "limited"));
+    play("flawed", connection -> optimizeAll(connection, "flawed"));
     play("cursor", JdbcClient::cursor);
     play("writes", JdbcClient::writes);
     play("errors", JdbcClient::errors);
@@ -208,6 +210,17 @@ public class JdbcClient {
         }
       }
     }
+  }
+
+  static void optimizeAll(Connection connection, String namespace) throws SQLException {
+    Statement statement = connection.createStatement();
+    statement.setMaxRows(1);
+    ResultSet result = statement.executeQuery("OPTIMIZE ALL TABLES IN " + namespace);
+    List<String> tables = new ArrayList<>();
+    while (result.next()) {
+      tables.add(result.getString("table_name") + "|" + result.getString("status"));
+    }
+    say(tables);
   }
 
   /** Only in a transaction does the driver fetch a result piece by piece. */

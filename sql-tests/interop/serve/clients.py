@@ -1,4 +1,4 @@
-"""psql and psycopg on the PostgreSQL port, and `icefold serve --once`."""
+"""psql, psycopg and JDBC on the PostgreSQL port, and `icefold serve --once`."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ import secrets
 import shutil
 import socket
 import subprocess
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import psycopg
@@ -22,6 +24,7 @@ from harness import Icefold
 from remote.process import HOST
 from rows import Row
 from serve.server import WAIT_SECONDS, Server, eventually
+from spark_support import ARTIFACTS, fetch_jar, require_tool
 
 #: A query that runs until it is cancelled, in no memory.
 ENDLESS = "SELECT sum(value % 7) FROM range(1000000000000000)"
@@ -122,6 +125,30 @@ def psql(server: Server, *arguments: str, **variables: str) -> subprocess.Comple
         timeout=WAIT_SECONDS,
         check=False,
     )
+
+
+def java(server: Server, source: str, *arguments: str) -> dict[str, list[str]]:
+    """Run a JDBC program in this directory. Each line of its output is a name, a tab and a text.
+
+    Return the texts by name.
+    """
+    (driver,) = (fetch_jar(each) for each in ARTIFACTS if each.startswith("org.postgresql:"))
+    jvm = [require_tool("java"), "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", str(driver)]
+    jvm += ["-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8", "-Duser.timezone=Europe/Paris"]
+    url = f"jdbc:postgresql://{HOST}:{server.pg_port}/icefold?socketTimeout=20"
+    done = subprocess.run(
+        [*jvm, Path(__file__).with_name(source), url, server.token, *arguments],
+        capture_output=True,
+        encoding="utf-8",
+        timeout=WAIT_SECONDS,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    seen = defaultdict(list)
+    for line in done.stdout.splitlines():
+        name, _, text = line.partition("\t")
+        seen[name].append(text)
+    return seen
 
 
 def command(icefold: Icefold, *flags: object, status: int = 0) -> tuple[str, str]:

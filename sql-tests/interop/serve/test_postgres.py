@@ -5,12 +5,10 @@ import os
 import select
 import socket
 import struct
-import subprocess
 import uuid
-from collections import defaultdict
+from contextlib import contextmanager
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import psycopg
@@ -18,13 +16,11 @@ import pytest
 from psycopg.pq import TransactionStatus
 from psycopg.rows import dict_row
 
-from harness import Warehouse
-from remote.process import HOST
+from harness import Warehouse, local
 from rows import assert_same_rows
 from samples import NESTED, PRIMITIVES, every_type
-from serve.clients import ENDLESS, connect, endless, first_error, inserts, psql
+from serve.clients import ENDLESS, connect, endless, first_error, inserts, java, psql
 from serve.server import WAIT_SECONDS, Server, eventually
-from spark_support import ARTIFACTS, fetch_jar, require_tool
 
 FORMATS = pytest.mark.parametrize("binary", [False, True], ids=["text", "binary"])
 
@@ -64,6 +60,24 @@ def assert_optimized(warehouse, name):
     assert ids(warehouse, name) == [0, 1, 2]
 
 
+def neglect(server, namespace, *tables):
+    """Make tables like `table`, for which three small files are enough to be due."""
+    server.sql(f"CREATE NAMESPACE {namespace}")
+    due = "TBLPROPERTIES ('icefold.auto-optimize.min-small-files' = '3')"
+    for name in (f"{namespace}.{table}" for table in tables):
+        server.sql(f"CREATE TABLE {name} (id BIGINT, part STRING) {due}; {inserts(name, 3)}")
+
+
+@contextmanager
+def without_metadata(warehouse, name):
+    file = local(warehouse.table(name).metadata_location)
+    aside = file.rename(file.with_suffix(".aside"))
+    try:
+        yield
+    finally:
+        aside.rename(file)
+
+
 def test_psql_selects_and_optimizes(server, warehouse, table):
     done = psql(server, "-c", f"SELECT id, part, NULL AS nothing FROM {table} ORDER BY id")
     assert (done.stdout, done.stderr) == ("id|part|nothing\n0|a|\n1|a|\n2|a|\n(3 rows)\n", "")
@@ -89,6 +103,34 @@ def test_psql_stops_a_script_at_its_first_error(server, warehouse, table):
     assert done.stderr.startswith("ERROR: ")
     assert "nothing" in done.stderr
     assert ids(warehouse, table) == [0, 1, 2, 3]
+
+
+def test_a_script_with_an_unknown_procedure_runs_nothing(server, warehouse, table):
+    done = psql(server, "-c", f"{inserts(table, 1, 3)}; CALL system.expire_snapshot('{table}')")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "there is no procedure expire_snapshot" in done.stderr
+    assert ids(warehouse, table) == [0, 1, 2]
+
+
+def test_psql_fails_if_one_of_all_tables_does(server, warehouse):
+    neglect(server, "nightly", "a", "b", "c")
+    with without_metadata(warehouse, "nightly.b"):
+        done = psql(server, "-c", "OPTIMIZE ALL TABLES IN nightly")
+    assert done.returncode == 1
+    assert "1 of 3 tables failed" in done.stderr
+    assert "nightly.b" in done.stderr
+    assert_optimized(warehouse, "nightly.a")
+    assert_optimized(warehouse, "nightly.c")
+    assert "before this statement" not in done.stderr
+
+
+@pytest.mark.parametrize("prepare", [False, True], ids=["simple", "extended"])
+def test_trinos_optimize_gives_its_row(prepare, connection, warehouse, table):
+    cursor = connection.cursor(row_factory=dict_row)
+    (result,) = cursor.execute(f"ALTER TABLE {table} EXECUTE optimize", prepare=prepare).fetchall()
+    assert result["rewritten_data_files_count"] == 3
+    assert result["snapshot_id"] == warehouse.head(table)
+    assert_optimized(warehouse, table)
 
 
 @FORMATS
@@ -644,29 +686,17 @@ TYPED_IN_JAVA = (
 
 
 @pytest.fixture(scope="module")
-def jdbc(server):
+def jdbc(server, warehouse):
     """What each scenario of JdbcClient.java saw. They share a JVM, which is slow to start."""
     server.sql(TYPED)
     server.sql(f"CREATE TABLE db.jdbc (id BIGINT, part STRING); {inserts('db.jdbc', 3)}")
     server.sql("CREATE TABLE db.grown (id BIGINT, part STRING)")
     server.sql("CREATE TABLE db.clock (ts TIMESTAMP_NTZ, tz TIMESTAMPTZ, day DATE, t TIME)")
     server.sql("CREATE TABLE db.kept AS SELECT 1 AS id; CREATE TABLE db.batch (id BIGINT)")
-    (driver,) = (fetch_jar(each) for each in ARTIFACTS if each.startswith("org.postgresql:"))
-    java = [require_tool("java"), "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", driver]
-    java += ["-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8", "-Duser.timezone=Europe/Paris"]
-    url = f"jdbc:postgresql://{HOST}:{server.pg_port}/icefold?socketTimeout=20"
-    done = subprocess.run(
-        [*java, Path(__file__).with_name("JdbcClient.java"), url, server.token, ENDLESS],
-        capture_output=True,
-        encoding="utf-8",
-        timeout=WAIT_SECONDS,
-    )
-    assert done.returncode == 0, done.stderr
-    seen = defaultdict(list)
-    for line in done.stdout.splitlines():
-        scenario, _, text = line.partition("\t")
-        seen[scenario].append(text)
-    return seen
+    neglect(server, "limited", "a", "b", "c")
+    neglect(server, "flawed", "a", "b")
+    with without_metadata(warehouse, "flawed.b"):
+        return java(server, "JdbcClient.java", ENDLESS)
 
 
 def test_jdbc_selects_and_optimizes(jdbc, warehouse):
@@ -712,6 +742,18 @@ def test_jdbc_limits_rows_as_zeppelin_does(jdbc):
         "1 rows to rewritten_data_files_count 2",
         "1 rows to n 2502",
     ]
+
+
+def test_a_jdbc_row_limit_leaves_no_table_undone(jdbc, warehouse):
+    assert jdbc["limited"] == ["[default.limited.a|optimized]"]
+    for name in ("limited.a", "limited.b", "limited.c"):
+        assert_optimized(warehouse, name)
+
+
+def test_a_jdbc_row_limit_hides_no_failed_table(jdbc, warehouse):
+    (failure,) = jdbc["flawed"]
+    assert "1 of 2 tables failed" in failure
+    assert_optimized(warehouse, "flawed.a")
 
 
 def test_jdbc_fetches_a_result_in_pieces(jdbc):
