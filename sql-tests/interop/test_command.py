@@ -1,18 +1,16 @@
 """The `icefold` command as scripts use it: inputs, output formats, errors and exit codes."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json
+import os
 import re
 import subprocess
-from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 
-from harness import TIMEOUT_SECONDS, Icefold, Warehouse, files_under
+from command import Command
+from harness import TIMEOUT_SECONDS, Warehouse, files_under
 
 SSB_VIEWS = """
 CREATE VIEW lineorder AS SELECT * FROM ssb_lineorder(0.002);
@@ -31,45 +29,6 @@ AWKWARD_VALUES = """
 SELECT * FROM (VALUES (9007199254740993, 'a,"b"|c'), (NULL, ''), (-1, NULL)) AS t (n, s)
 """
 AWKWARD_ROWS = [{"n": 9007199254740993, "s": 'a,"b"|c'}, {"n": None, "s": ""}, {"n": -1, "s": None}]
-
-
-@dataclass
-class Output:
-    out: str
-    err: str
-
-
-class Command:
-    """Runs the binary with no flags of its own, in an empty folder."""
-
-    def __init__(self, root: Path) -> None:
-        icefold = Icefold(root / "unused")
-        self.binary, self.folder = icefold.command[0], icefold.home
-        self.environment = icefold.environment
-
-    def __call__(self, *arguments: str, stdin: bytes = b"", status: int = 0) -> Output:
-        done = subprocess.run(
-            [self.binary, *arguments],
-            input=stdin,
-            capture_output=True,
-            cwd=self.folder,
-            env=self.environment,
-            timeout=TIMEOUT_SECONDS,
-        )
-        output = Output(done.stdout.decode(), done.stderr.decode())
-        assert done.returncode == status, output.err
-        return output
-
-    def csv(self, *arguments: str, stdin: bytes = b"", status: int = 0) -> Output:
-        return self("--format", "csv", *arguments, stdin=stdin, status=status)
-
-    def results(self, sql: str) -> list:
-        """Run statements, and return the rows of each that has a result."""
-        return [json.loads(line) for line in self("--format", "json", "-c", sql).out.splitlines()]
-
-    def script(self, name: str, text: str, encoding: str = "utf-8") -> str:
-        (self.folder / name).write_bytes(text.encode(encoding))
-        return name
 
 
 @pytest.fixture
@@ -108,10 +67,10 @@ def test_an_unset_variable_stops_a_script_before_it_begins(run):
     [("utf-8", ""), ("utf-8", "\ufeff"), ("utf-16-le", "\ufeff"), ("utf-16-be", "\ufeff")],
 )
 def test_however_a_script_was_saved(run, encoding, mark, line_end):
-    text = mark + line_end.join(["-- café", "SELECT 'żółw' AS a;", "  OPTIMIZE t ZORDER a"])
+    text = mark + line_end.join(["-- café", "SELECT 'żółw' AS a;", "  SELECT 'é', nowhere"])
     output = run.csv("-f", run.script("saved.sql", text, encoding), status=1)
     assert output.out == "a\nżółw\n"
-    assert "saved.sql:3:21:" in output.err
+    assert "saved.sql:3:15:" in output.err
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
@@ -135,10 +94,10 @@ def test_a_legacy_encoding_is_refused_rather_than_misread(run):
 @pytest.mark.parametrize(
     ("failing", "place"),
     [
-        ("OPTIMIZE t\n  ZORDER a", "3:10"),
-        ("SELECT 'é'; OPTIMIZE t ZORDER a", "2:31"),
-        ("SELECT a\nFROM t WHERE )", "3:14"),
-        ("\n  OPTIMIZE missing", "3:3"),
+        ("OPTIMIZE t\n  ZORDER BY b", "3:13"),
+        ("SELECT 'é'; OPTIMIZE t ZORDER BY b", "2:34"),
+        ("\n  OPTIMIZE missing", "3:12"),
+        ("\n  SELECT a / 0 FROM t", "3:3"),
     ],
 )
 def test_a_script_stops_at_its_first_failure_and_names_the_place(run, failing, place):
@@ -317,3 +276,83 @@ def test_a_memory_limit_below_the_floor_changes_nothing(run):
     output = run("--memory-limit", "1M", "-c", "OPTIMIZE t ZORDER BY a, b", status=1)
     assert re.search(r"needs [\d.]+ MB of free memory, and the memory limit is 1.0 MB", output.err)
     assert files_under(run.folder) == before
+
+
+def test_a_read_only_temp_dir_is_named_before_any_work(run):
+    (run.folder / "spill").mkdir(mode=0o555)
+    # Root writes anywhere, unless it gives that up.
+    as_a_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    done = subprocess.run(
+        [*as_a_user, run.binary, "--temp-dir", "spill", "-c", "SELECT 1"],
+        capture_output=True,
+        text=True,
+        cwd=run.folder,
+        env=run.environment,
+        timeout=TIMEOUT_SECONDS,
+    )
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("error: cannot use --temp-dir spill: Permission denied")
+
+
+def test_a_view_is_said_to_end_with_the_session(run):
+    sql = """CREATE NAMESPACE db; CREATE VIEW db.v AS SELECT 1 AS a;
+        CREATE TEMPORARY VIEW meant AS SELECT 2 AS a; SELECT * FROM db.v"""
+    output = run.csv("-c", sql)
+    assert output.out == "a\n1\n"
+    (notice,) = output.err.splitlines()
+    assert notice.startswith("notice: view v lasts only as long as this session")
+
+
+def test_nothing_to_do_mentions_the_delete_files_that_remain(run):
+    *_, [dry], [idle], [done], [after] = run.results("""
+        CREATE TABLE t PARTITIONED BY (p) TBLPROPERTIES ('write.delete.mode' = 'merge-on-read')
+          AS SELECT value AS a, value % 3 AS p FROM range(300);
+        DELETE FROM t WHERE a < 3;
+        OPTIMIZE t OPTIONS ('dry-run' = 'true'); OPTIMIZE t;
+        OPTIMIZE t OPTIONS ('delete-file-threshold' = '1'); OPTIMIZE t
+    """)
+    for result in (dry, idle):
+        assert re.match(
+            "nothing to do: .*; 3 delete files remain; .*threshold' = '1'", result["note"]
+        )
+    assert done["removed_delete_files_count"] == 3
+    assert after["note"].startswith("nothing to do")
+    assert "delete file" not in after["note"]
+
+
+def test_a_bare_optimize_keeps_clustered_files_and_says_so(run):
+    *_, [clustered], [bare] = run.results("""
+        CREATE TABLE t AS SELECT value AS a, value * 7919 % 20011 AS b FROM range(20011);
+        OPTIMIZE t ZORDER BY a, b OPTIONS ('target-file-size' = '8KB'); OPTIMIZE t
+    """)
+    assert clustered["added_data_files_count"] >= 5
+    assert bare["rewritten_data_files_count"] == 0
+    assert "CLUSTER BY keeps a table clustered, and BINPACK packs any files" in bare["note"]
+
+
+def test_a_nested_string_cannot_pass_for_a_null_or_for_two(run):
+    sql = """SELECT ['NULL', NULL, '', 'a, b', 'x'] AS list, named_struct('s', ['null']) AS nested,
+        MAP {'k': 'NULL'} AS map, 'a, b' AS plain"""
+    row = run("--format", "markdown", "-c", sql).out.splitlines()[2]
+    assert row == '| ["NULL", NULL, "", "a, b", x] | {s: ["null"]} | {k: "NULL"} | a, b |'
+    assert run.results(sql)[0][0]["list"] == ["NULL", None, "", "a, b", "x"]
+
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [
+        (
+            "SELECT 'a' RLIKE 'b'",
+            "RLIKE and REGEXP are Spark's; write regexp_like(text, pattern), "
+            "or SET icefold.dialect = 'spark'",
+        ),
+        ("SELECT 'a' IS NORMALIZED", "IS NORMALIZED is not supported here"),
+        ("SELECT 'a' COLLATE x", "COLLATE is not supported here"),
+        (
+            "SELECT * FROM range(1) PIVOT (sum(value) FOR value IN (1))",
+            "PIVOT is not supported here",
+        ),
+    ],
+)
+def test_unsupported_syntax_is_named_without_its_tree(run, sql, message):
+    assert run("-c", sql, status=1).err == f"error: <command>:1:1: {message}\n"

@@ -3,53 +3,14 @@
 import re
 import time
 
-import pexpect
 import pyarrow as pa
 import pytest
 
 from harness import Icefold, Warehouse, files_under
 from samples import points
+from shell import Shell
 
-PROMPT = r"icefold:\w+> "
-ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-#: The line editor switches bracketed paste on when it starts to read a line, and off at the end.
-READING, DONE_READING = "\x1b[?2004h", "\x1b[?2004l"
 UP = "\x1b[A"
-
-
-class Shell:
-    def __init__(self, icefold, history):
-        environment = icefold.environment | {"TERM": "xterm", "ICEFOLD_HISTORY": str(history)}
-        self.terminal = pexpect.spawn(
-            icefold.command[0],
-            icefold.command[1:],
-            env=environment,
-            cwd=icefold.home,
-            dimensions=(50, 200),
-            encoding="utf-8",
-            timeout=60,
-        )
-        self.output()
-
-    def output(self):
-        """Wait for the next prompt, and return what was printed before it."""
-        self.terminal.expect_exact(READING)
-        text = ESCAPE.sub("", self.terminal.before).replace("\r", "")
-        self.terminal.expect(PROMPT)
-        self.prompt = self.terminal.after
-        return text
-
-    def submit(self, keys):
-        self.terminal.send(keys + "\r")
-        self.terminal.expect_exact(DONE_READING)
-
-    def enter(self, keys):
-        self.submit(keys)
-        return self.output()
-
-    def exit_status(self):
-        self.terminal.expect(pexpect.EOF)
-        return self.terminal.wait()
 
 
 @pytest.fixture
@@ -78,12 +39,26 @@ def shell(open_shell):
     return open_shell()
 
 
-def test_a_statement_runs_at_its_semicolon(shell):
-    for line in ("SELECT sum(tonnage)", "FROM db.voyages -- not yet;", "WHERE vessel <> ';'"):
-        shell.terminal.send(line + "\r")
-    shell.terminal.send(";\r")
-    shell.terminal.expect(r"\b752\b")
-    assert "error" not in shell.terminal.before.lower()
+def test_a_statement_runs_at_its_semicolon_and_until_then_the_prompt_says_so(shell):
+    for line in ("SELECT sum(tonnage)", "", "FROM db.voyages -- not yet;", "WHERE vessel <> ';'"):
+        assert shell.enter(line).strip() == ""
+        assert shell.prompt == "            ...> "
+    assert "| 752 " in shell.enter(";")
+    assert shell.prompt == "icefold:default> "
+    for line in ("", "-- only a comment"):
+        shell.enter(line)
+        assert shell.prompt == "icefold:default> "
+
+
+def test_an_error_is_placed_within_the_lines_of_its_statement(shell):
+    shell.enter("SELECT vessel,")
+    output = shell.enter("  tonage FROM db.voyages;")
+    assert "no column tonage; did you mean tonnage? (line 2, column 3)" in output
+
+
+def test_a_line_is_checked_before_its_first_statement_runs(shell):
+    assert "no procedure tidy" in shell.enter("DROP TABLE db.voyages; CALL system.tidy();")
+    assert "Endurance" in shell.enter("SELECT * FROM db.voyages;")
 
 
 def test_an_error_does_not_end_the_session(shell):
@@ -115,6 +90,38 @@ def test_completion_of_columns(shell):
     assert "Endurance" not in output
 
 
+def test_completion_sees_the_earlier_lines_of_a_statement(shell):
+    shell.enter("SELECT * FROM db.voyages")
+    assert "Fram" in shell.enter("WHERE tonn\t > 400;")
+
+
+def test_completion_of_procedures_functions_and_metadata_tables(shell):
+    completions = {
+        "CALL system.exp": "CALL system.expire_snapshots(",
+        "call default.system.rewrite_m": "call default.system.rewrite_manifests(",
+        "CALL system.expire_snapshots(ret": "CALL system.expire_snapshots(retain_last => ",
+        "CALL system.expire_snapshots('db.voy": "CALL system.expire_snapshots('db.voyages",
+        "SELECT date_tru": "SELECT date_trunc(",
+        "SELECT approx_dis": "SELECT approx_distinct(",
+        "SELECT * FROM table_h": "SELECT * FROM table_health(",
+        "SELECT * FROM read_pa": "SELECT * FROM read_parquet(",
+        "SELECT * FROM db.voyages.snap": "SELECT * FROM db.voyages.snapshots",
+        "DESCRIBE HISTORY db.v": "DESCRIBE HISTORY db.voyages",
+        "OPTIMIZE AL": "OPTIMIZE ALL TABLES IN ",
+        "VACUUM ALL TABLES IN d": "VACUUM ALL TABLES IN db",
+        "\\pa": "\\pager",
+    }
+    assert {typed: shell.completed(typed) for typed in completions} == completions
+
+
+def test_history_recalls_a_statement_of_several_lines_whole(open_shell):
+    first = open_shell()
+    first.enter("SELECT 123 -- times")
+    assert "56088" in first.enter("* 456;")
+    assert "56088" in first.enter(UP)
+    assert "56088" in open_shell().enter(UP)
+
+
 def test_history_outlasts_the_session(open_shell):
     first = open_shell()
     assert "56088" in first.enter("SELECT 123 * 456;")
@@ -126,9 +133,21 @@ def test_history_outlasts_the_session(open_shell):
 
 def test_help_lists_the_commands(shell):
     output = shell.enter("\\?")
-    for command in ("\\q", "\\d", "\\i", "\\timing", "\\format"):
+    for command in ("\\q", "\\d", "\\i", "\\timing", "\\format", "\\x", "\\rows", "\\pager"):
         assert command in output
     assert "\\nonsense" in shell.enter("\\nonsense")
+
+
+def test_the_word_help_is_answered_and_swallows_nothing(shell):
+    for word in ("help", "HELP;", "help optimize"):
+        assert "OPTIMIZE ALL TABLES" in shell.enter(word)
+        assert "Endurance" in shell.enter("SELECT * FROM db.voyages;")
+
+
+def test_within_a_statement_help_and_quit_are_names(shell):
+    for line in ("SELECT 1 AS", "help", ", 2 AS", "quit"):
+        shell.enter(line)
+    assert "| help | quit |" in shell.enter(";")
 
 
 def test_describe(shell):
@@ -153,8 +172,11 @@ def test_timing_toggles(shell):
     assert is_timed() != at_first
 
 
-def test_quit(shell):
-    shell.terminal.send("\\q\r")
+@pytest.mark.parametrize("lines", [["\\q"], ["exit;"], ["SELECT 'never closed", "\\q"]], ids=repr)
+def test_quit(shell, lines):
+    for line in lines[:-1]:
+        shell.enter(line)
+    shell.submit(lines[-1])
     assert shell.exit_status() == 0
 
 
@@ -163,6 +185,15 @@ def test_ctrl_c_drops_what_was_typed(shell):
     shell.terminal.expect("voyages")
     shell.terminal.sendintr()
     shell.output()
+    assert "Endurance" in shell.enter("SELECT * FROM db.voyages;")
+
+
+def test_ctrl_c_drops_the_earlier_lines_too(shell):
+    shell.enter("DROP TABLE db.voyages")
+    shell.terminal.sendintr()
+    shell.output()
+    assert shell.prompt == "icefold:default> "
+    shell.enter(";")
     assert "Endurance" in shell.enter("SELECT * FROM db.voyages;")
 
 
@@ -177,7 +208,6 @@ def test_ctrl_c_cancels_a_query(shell):
 def test_ctrl_c_cancels_a_rewrite_and_cleans_up(shell, warehouse):
     name = warehouse.create(points(100_000), files=2)
     location, before = warehouse.location(name), warehouse.stored(name)
-    shell.terminal.delaybeforesend = None
     shell.submit(f"OPTIMIZE {name} ZORDER BY a, b OPTIONS ('target-file-size' = '8KB');")
     deadline = time.monotonic() + 120
     while files_under(location) == before:

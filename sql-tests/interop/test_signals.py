@@ -93,3 +93,25 @@ def test_a_cancelled_run_removes_its_files(stop, how, table, icefold, warehouse,
     assert "cancel" in errors.lower()
     assert warehouse.metadata_location(table) == location
     assert files_under(tmp_path) == set()
+
+
+def test_a_cancelled_run_over_all_tables_goes_no_further(base, table, icefold, warehouse, tmp_path):
+    later = warehouse.fork(base)
+    # Tables are taken in the order of their names.
+    first, second = "db.round_1", "db.round_2"
+    for name, new_name in ((table, first), (later, second)):
+        icefold.sql(f"""ALTER TABLE {name} RENAME TO {new_name};
+            ALTER TABLE {new_name} CLUSTER BY (a, b);
+            ALTER TABLE {new_name} SET TBLPROPERTIES ('write.target-file-size-bytes' = '16384')""")
+    before = files_under(tmp_path)
+    with icefold.start("OPTIMIZE ALL TABLES IN db LIKE 'round%'") as process:
+        try:
+            wait_for_file(process, tmp_path, "data/*")
+            process.terminate()
+            output, errors = process.communicate(timeout=60)
+        finally:
+            process.kill()
+    assert (process.returncode, output) == (1, "")
+    assert errors.endswith(": cancelled\n")
+    assert warehouse.head(first) == warehouse.head(second) == warehouse.head(base)
+    assert files_under(tmp_path) == before
