@@ -1,4 +1,4 @@
-"""A run over all the tables of a namespace, some of which are broken."""
+"""A run over many tables: which it takes, and how it goes on past those that are broken."""
 
 import json
 import shutil
@@ -78,3 +78,23 @@ def test_vacuum_goes_on_too_and_leaves_the_files_of_a_table_it_cannot_read(run, 
     assert "1 of 3 tables failed" in error
     assert unread.exists()
     assert not orphan.exists()
+
+
+def test_a_catalog_is_named_as_a_namespace_is(run):
+    lab = ["--format", "json", "--warehouse", "warehouse"]
+    for setting in (f"uri=sqlite:///{run.folder}/lab.db", f"warehouse={run.folder.as_uri()}/lab"):
+        lab += ["--conf", f"catalog.lab.{setting}"]
+    run(*lab, "-c", "CREATE NAMESPACE lab.one; CREATE NAMESPACE lab.two")
+    run(*lab, "-c", "CREATE TABLE lab.one.a (n int); CREATE TABLE lab.two.b (n int)")
+
+    def tables(sql):
+        return [row["table_name"] for row in json.loads(run(*lab, "-c", sql).out)]
+
+    both = ["lab.one.a", "lab.two.b"]
+    assert tables("SELECT * FROM table_health('lab')") == both
+    assert tables("OPTIMIZE ALL TABLES IN lab") == both
+    assert tables("VACUUM ALL TABLES IN lab.two") == ["lab.two.b"]
+    # A namespace of the same name goes first, unless the word CATALOG says otherwise.
+    run(*lab, "-c", "CREATE NAMESPACE default.lab; CREATE TABLE default.lab.c (n int)")
+    assert tables("VACUUM ALL TABLES IN lab") == ["default.lab.c"]
+    assert tables("VACUUM ALL TABLES IN CATALOG lab") == both
