@@ -1,6 +1,6 @@
 """Data frames and Arrow streams as tables."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import duckdb
@@ -137,6 +137,14 @@ def test_nanoseconds_are_not_cut_silently(db, icefold, warehouse):
     assert db.sql(f"SELECT * FROM {name}").to_pylist() == [{"a": moment}]
 
 
+@pytest.mark.parametrize("dialect", ["datafusion", "spark"])
+def test_an_instant_has_its_day_in_the_zone_of_the_session(dialect, db):
+    frame = pd.DataFrame({"a": [pd.Timestamp("2024-07-01 00:30", tz="Europe/Oslo")]})
+    db.sql(f"SET icefold.dialect = '{dialect}'; SET TIME ZONE 'America/Lima'")
+    result = db.sql("SELECT CAST(a AS DATE) AS day, hour(a) AS hour FROM x", inputs={"x": frame})
+    assert result.to_pylist() == [{"day": date(2024, 6, 30), "hour": 17}]
+
+
 @pytest.mark.parametrize("keys", [[1, 2, 3], [1, 2, 4], ["a", "b", "c"]], ids=str)
 def test_a_named_index_is_a_column(keys, stored):
     frame = pd.DataFrame({"k": keys, "v": [4, 5, 6]})
@@ -215,6 +223,16 @@ def test_a_stream_that_fails_halfway_commits_nothing(sql, db, icefold, warehouse
         db.sql(sql.format(name), inputs={"x": reader})
     assert warehouse.stored(name) == before
     assert warehouse.rows(name) == [{"id": 1, "s": "a"}]
+
+
+def test_a_batch_of_another_type_is_not_read_as_raw_bytes(stored, icefold):
+    def reader(*chunks):
+        batches = (pa.record_batch({"a": chunk}) for chunk in chunks)
+        return pa.RecordBatchReader.from_batches(pa.schema({"a": pa.int64()}), batches)
+
+    assert_same_rows(stored(reader([1], [2.0, None])), [{"a": 1}, {"a": 2}, {"a": None}])
+    with pytest.raises(icefold.InvalidError, match="input x failed"):
+        stored(reader([1], [1.5]))
 
 
 def test_an_input_lasts_for_its_call_or_until_it_is_unregistered(db, icefold):
