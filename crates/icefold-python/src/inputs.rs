@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchReader};
+use arrow::array::{ArrayRef, MutableArrayData, RecordBatch, RecordBatchOptions, RecordBatchReader, make_array};
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::ffi_stream::ArrowArrayStreamReader;
@@ -39,11 +39,27 @@ pub(crate) fn table(name: &str, data: &Bound<'_, PyAny>, is_kept: bool) -> PyRes
     let reader = ArrowArrayStreamReader::from_pyarrow_bound(data)?;
     let schema = reader.schema();
     let rows = match is_kept {
-        true => Source::Kept(data.py().detach(|| reader.collect::<Result<_, _>>()).map_err(of_datafusion)?),
+        true => Source::Kept(data.py().detach(|| copies(reader)).map_err(of_datafusion)?),
         false => Source::Once(Mutex::new(Some(reader))),
     };
     let input = Arc::new(Input { name: name.into(), schema: schema.clone(), rows });
     Ok(Arc::new(StreamingTable::try_new(schema, vec![input]).map_err(of_datafusion)?))
+}
+
+/// Arrow shares NumPy's buffers, which their owner may change later.
+fn copies(reader: ArrowArrayStreamReader) -> Result<Vec<RecordBatch>, ArrowError> {
+    let copy = |values: &ArrayRef| {
+        let data = values.to_data();
+        let mut copy = MutableArrayData::new(vec![&data], false, data.len());
+        copy.extend(0, 0, data.len());
+        make_array(copy.freeze())
+    };
+    let each = reader.map(|batch| {
+        let batch = batch?;
+        let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        RecordBatch::try_new_with_options(batch.schema(), batch.columns().iter().map(copy).collect(), &rows)
+    });
+    each.collect()
 }
 
 impl PartitionStream for Input {

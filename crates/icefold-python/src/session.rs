@@ -7,7 +7,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use icefold::{IcefoldContext, hosting};
 use icefold_base::error;
-use icefold_sql::script;
+use icefold_sql::{Dialect, script};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
@@ -16,8 +16,9 @@ use crate::inputs;
 use crate::results::{Rows, Start};
 use crate::waiting::{Engine, Heard};
 
-/// A statement's line and column in its script, and its text. Every second part of that is a parameter.
-type Template = (u64, u64, Vec<String>);
+/// A statement's line and column in its script, whether it is in Spark's dialect, and its text.
+/// Every second part of that is a parameter.
+type Template = (u64, u64, bool, Vec<String>);
 
 #[pyclass(frozen, module = "icefold._native")]
 pub(crate) struct Session {
@@ -52,7 +53,7 @@ impl Session {
                 from = place.end;
             }
             parts.push(piece.text[from..].into());
-            (piece.line, piece.column, parts)
+            (piece.line, piece.column, piece.dialect == Dialect::Spark, parts)
         };
         script::split(sql, hosting::dialect(&self.engine.ctx)).into_iter().map(template).collect()
     }

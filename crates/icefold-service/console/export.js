@@ -5,8 +5,15 @@ import { h } from "./dom.js";
 const NUMERIC = /^(u?int\d*|integer|(big|small|tiny)int|long|float\d*|double|decimal\d*)\b/i;
 /** What a spreadsheet would run as a formula, also in full-width forms and after white space. */
 const FORMULA = /^\s*[=+\-@＝＋－＠]|^[\t\r\n]/;
-/** What it would turn into a number, a date or a truth value, and so lose zeros or digits. */
-const CONVERTED = /^\s*([$€£(.]?\d[\d\s.,:/%)-]*(e[+-]?\d+)?|true|false)\s*$/i;
+/** The words of dates and times. */
+const TIME_WORDS = /(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*|[ap]m/gi;
+
+/** Whether it would turn `text` into a number, a time or a truth value, and lose zeros or digits. */
+function isConverted(text) {
+  const isNumberLike = /^[\d\s.,:/%()$€£+etz-]+$/i.test(text.replace(TIME_WORDS, ""));
+  return (isNumberLike && /\d/.test(text)) || /^(true|false)$/i.test(text.trim());
+}
+
 const EXACT_DIGITS = 15;
 
 export const isNumeric = (type) => NUMERIC.test(type);
@@ -18,7 +25,7 @@ function asText(value, type) {
   const digits = text.replace(/^[-0.]+|\.0*$|(?<=\.\d*)0+$/g, "").replace(".", "").length;
   const isAtRisk = isNumber
     ? !/^(float|double)/.test(type) && digits > EXACT_DIGITS
-    : FORMULA.test(text) || text.startsWith("'") || (type === "string" && CONVERTED.test(text));
+    : FORMULA.test(text) || text.startsWith("'") || (type === "string" && isConverted(text));
   return isAtRisk ? `'${text}` : text;
 }
 

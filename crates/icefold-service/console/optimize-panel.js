@@ -74,6 +74,11 @@ export function optimizePanel({ table, readOnly, onStarted, onCancel }) {
     updateKeys(plot);
   }
 
+  /** The keys that take their place are not the ones that were chosen. */
+  function forgetKeys() {
+    standard.input.checked = true;
+  }
+
   function updateKeys(plot) {
     keys = plot ? [...new Set([plot.x, plot.y])] : [];
     for (const { element, detail } of curves) {
@@ -104,7 +109,7 @@ export function optimizePanel({ table, readOnly, onStarted, onCancel }) {
     h("div", { class: "row" }, submit, cancel, progress),
     outcome,
   );
-  return { element, updateTable, chooseKeys, updateRuns };
+  return { element, updateTable, chooseKeys, forgetKeys, updateRuns };
 }
 
 /** Says so if the table's own layout will take the place of the one that is chosen. */

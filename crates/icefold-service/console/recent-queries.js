@@ -60,7 +60,8 @@ export function recentQueries(onPick) {
 }
 
 /** A client that took only the first rows never learned how many there were. */
-function rowsCell({ rows, truncated }) {
+function rowsCell({ rows, truncated, state }) {
+  if (state !== "succeeded") return muted("–");
   return truncated ? `first ${count(rows)}` : count(rows);
 }
 

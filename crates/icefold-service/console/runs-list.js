@@ -63,13 +63,7 @@ export function runProgress({ progress }) {
 
 function noRuns(readOnly) {
   if (readOnly) return empty("No runs", "A read-only server starts none.");
-  const property = h("code", {}, "'icefold.auto-optimize' = 'true'");
-  return empty(
-    "No runs yet",
-    "Press Optimize on a table's page, or give it the property ",
-    property,
-    ".",
-  );
+  return empty("No runs yet", "On a table's page, press Optimize or switch automatic care on.");
 }
 
 function stateCell(run) {
@@ -80,13 +74,15 @@ function tableCell({ table_name }) {
   return h("a", { href: tableAddress(table_name) }, table_name);
 }
 
-function workCell({ work, trigger, reason, state, note, started_at, elapsed_ms }) {
+function workCell(run) {
+  const { work, trigger, reason, state, note, started_at, elapsed_ms, files_removed } = run;
+  const files = files_removed > 0 && ` · ${filesCell(run)} files`;
   return [
     h("b", {}, work),
     trigger === "auto" && muted(" · automatic"),
     reason && h("small", {}, reason),
     // A narrow window has no room for the columns that say this.
-    h("small", { class: "narrow-only" }, when(started_at), ` · ${duration(elapsed_ms)}`),
+    h("small", { class: "narrow-only" }, when(started_at), ` · ${duration(elapsed_ms)}`, files),
     note && h("small", { class: state === "failed" && "bad-text" }, note),
   ];
 }

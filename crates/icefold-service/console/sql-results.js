@@ -24,8 +24,11 @@ export function resultCard(result, index, results) {
     "div",
     { class: "row result-head" },
     h("h2", {}, title),
-    results.length > 1 && muted(`line ${line} ·`),
-    muted(columns.length ? size : "Done", ` in ${duration(elapsed_ms)}`),
+    muted(
+      results.length > 1 && `line ${line} · `,
+      columns.length ? size : "Done",
+      ` in ${duration(elapsed_ms)}`,
+    ),
     limit && badge(`more rows were left out by ${LIMITS[limit.name](limit.value)}`, "warn"),
     skipping(result),
     rows.length > 0 && exports(result),
@@ -57,7 +60,7 @@ function exports(result) {
 }
 
 /** What became of a run's statements, given its error. */
-export function scriptOutcome({ kind, script }) {
+export function scriptOutcome({ kind, script, results }) {
   // Without a kind the answer is not the server's own, but a proxy's or none.
   if (!kind) {
     return banner(
@@ -70,12 +73,17 @@ export function scriptOutcome({ kind, script }) {
   const { statements, completed, begun } = script;
   if (!begun) return banner("", `None of the ${statements} statements was run.`);
   const left = statements - completed - 1;
-  const ran = completed === 1 ? "Statement 1 ran" : `Statements 1 to ${completed} ran`;
+  const ran =
+    completed === 1 ? "Statement 1" : `Statements 1 ${completed === 2 ? "and" : "to"} ${completed}`;
+  const ends = { cancelled: "was cancelled", "commit-unknown": "may have committed" };
+  const isPartial = results.length > completed;
   return banner(
-    completed ? "warn" : "",
-    completed > 0 && `${ran}, and any changes stay committed. `,
-    `Statement ${completed + 1} ${kind === "cancelled" ? "was cancelled" : "failed"}`,
-    left ? `, and the ${plural(left, "statement")} after it did not run.` : ".",
+    completed || isPartial ? "warn" : "",
+    completed > 0 && `${ran} ran, and any changes stay committed. `,
+    `Statement ${completed + 1} ${ends[kind] ?? "failed"}`,
+    isPartial && " after the tables that its result lists",
+    left > 0 && `, and the ${left === 1 ? "statement" : `${left} statements`} after it did not run`,
+    ".",
   );
 }
 

@@ -5,7 +5,10 @@ import { percent, plural } from "./format.js";
 import { openInEditor } from "./sql-page.js";
 import { bar, button, muted } from "./widgets.js";
 
-export function suggestion(suggested, { readOnly, onKeys }) {
+export function suggestion({ table, suggestion: suggested }, { readOnly, onKeys }) {
+  if (table.figures?.layout === "CLUSTER BY AUTO") {
+    return h("p", { class: "muted" }, "It needs none: its files are cut for its workload.");
+  }
   if (!suggested) {
     return h(
       "p",

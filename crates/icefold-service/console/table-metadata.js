@@ -25,8 +25,11 @@ export function schemaList({ schema, partitioning }) {
 export function propertyList({ properties }) {
   const entries = Object.entries(properties).sort(([a], [b]) => a.localeCompare(b));
   const columns = [
-    { title: "Property", cell: ([key]) => code(key) },
-    { title: "Value", cell: ([, value]) => code(value) },
+    { title: "Property", cell: ([key]) => code(key), class: "half" },
+    {
+      title: "Value",
+      cell: ([key, value]) => (key === "icefold.workload" ? muted("See Workload") : code(value)),
+    },
   ];
   return entries.length ? grid("Properties", columns, entries) : empty("No properties are set");
 }
@@ -38,7 +41,7 @@ export function snapshotList({ snapshots }) {
       format(key in summary ? Number(summary[key]) : null);
   const columns = [
     { title: "Snapshot", cell: idCell, class: "snug" },
-    { title: "Operation", cell: ({ operation }) => operation },
+    { title: "Operation", cell: ({ operation }) => operation, class: "optional" },
     { title: "Data files", cell: change("data-files"), class: "number optional" },
     { title: "Rows", cell: change("records"), class: "number optional" },
     { title: "Total rows", cell: total("total-records", count), class: "number optional" },

@@ -70,7 +70,7 @@ export function tablePage({ parameters, readOnly, signal }) {
         card("File sizes", view(fileSizes)),
         card(
           "Suggested keys",
-          view((d) => suggestion(d.suggestion, { readOnly, onKeys })),
+          view((d) => suggestion(d, { readOnly, onKeys })),
         ),
       ),
     ),
@@ -95,6 +95,7 @@ export function tablePage({ parameters, readOnly, signal }) {
     if (hasFailed && answer.kind === "not-found" && (keys.x || keys.y)) {
       // A key may have been renamed or dropped since it was chosen.
       keys = {};
+      optimize.forgetKeys();
       history.replaceState(null, "", tableAddress(name));
       return load();
     }

@@ -31,20 +31,27 @@ pub fn parameters(sql: &str, dialect: Dialect) -> Result<Vec<Range<usize>>, Pars
     Ok(found)
 }
 
-/// The line and column of the first mention of `name`, which may have several parts.
+/// The line and column of the likeliest mention of `name`, which may have several parts, or be within a string.
 ///
-/// The last part counts, since an error may give a table its namespace. The name may be within quotes of either kind.
-pub fn place_of(name: &str, sql: &str, dialect: Dialect) -> Option<(u64, u64)> {
-    let last = name.rsplit('.').next()?.trim_matches(['"', '`']);
+/// Only the last part must match, since an error may give a table its namespace.
+pub fn place_of(name: &str, is_function: bool, sql: &str, dialect: Dialect) -> Option<(u64, u64)> {
+    let mut parts = name.rsplit('.').map(|part| part.trim_matches(['"', '`']));
+    let (last, before_last) = (parts.next()?, parts.next());
     let mut tokens = tokenize(sql, dialect).ok()?;
     tokens.retain(|own| !matches!(own.token, Token::Whitespace(_)));
-    let is_word =
-        |own: &TokenWithSpan| matches!(&own.token, Token::Word(word) if word.value.eq_ignore_ascii_case(last));
-    let is_text = |own: &TokenWithSpan| match &own.token {
+    let back = |at: usize, steps: usize| at.checked_sub(steps).map(|at| &tokens[at].token);
+    let is_word = |token: Option<&Token>, text: &str| matches!(token, Some(Token::Word(word)) if word.value.eq_ignore_ascii_case(text));
+    let is_mention = |&at: &usize| match &tokens[at].token {
         Token::SingleQuotedString(text) => text.rsplit('.').next().is_some_and(|own| own.eq_ignore_ascii_case(last)),
-        _ => false,
+        token => is_word(Some(token), last) && !is_word(back(at, 1), "AS"),
     };
-    let mut at = tokens.iter().position(is_word).or_else(|| tokens.iter().position(is_text))?;
+    let doubts = |&at: &usize| {
+        let is_called = tokens.get(at + 1).is_some_and(|next| next.token == Token::LParen);
+        let is_whole = before_last.is_some_and(|part| is_word(back(at, 2), part))
+            || (before_last.is_some() && ["FROM", "JOIN"].iter().any(|word| is_word(back(at, 1), word)));
+        (!matches!(tokens[at].token, Token::Word(_)), is_function && !is_called, !is_whole)
+    };
+    let mut at = (0..tokens.len()).filter(is_mention).min_by_key(doubts)?;
     while at >= 2 && tokens[at - 1].token == Token::Period {
         at -= 2;
     }

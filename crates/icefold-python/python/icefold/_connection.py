@@ -12,7 +12,8 @@ from typing import Literal, Protocol
 
 from icefold import _native
 from icefold._catalogs import PyIcebergCatalog, flattened, settings_of
-from icefold._parameters import Parameters, fill
+from icefold._inputs import prepared
+from icefold._parameters import Parameters, fill, place_before_filling
 from icefold._progress import Progress, Watcher
 from icefold._result import Result
 from icefold.errors import AlreadyExistsError, Error, InvalidError, NotFoundError
@@ -129,11 +130,20 @@ class Connection:
         """
         with self._working() as session, ExitStack() as undo:
             pieces = session.split(sql)
-            statements = fill([parts for _, _, parts in pieces], parameters)
+            filled = fill([(is_spark, parts) for _, _, is_spark, parts in pieces], parameters)
+            statements = ["".join(parts) for parts in filled]
+
+            def placed(error: Error, place: int) -> Error:
+                line, column, _, parts = pieces[place]
+                if error.line and error.column:
+                    own = place_before_filling(parts, filled[place], error.line, error.column)
+                    error.line, error.column = own
+                return _in_script(error, line, column)
+
             if not statements:
                 raise InvalidError("the SQL holds no statement")
             if len(statements) > 1 and (wrong := session.check(statements)):
-                raise _in_script(wrong[1], *pieces[wrong[0]][:2])
+                raise placed(wrong[1], wrong[0])
             for name, data in (inputs or {}).items():
                 if name in self._registered:
                     raise AlreadyExistsError(f"an input {name} is registered already")
@@ -144,7 +154,7 @@ class Connection:
                 rows, error = session.run(statements[place])
                 if error is not None:
                     error.result = Result(rows) if rows is not None else None
-                    raise _in_script(error, *pieces[place][:2])
+                    raise placed(error, place)
                 assert rows is not None
                 return rows
 
@@ -199,13 +209,16 @@ class Connection:
     def register(self, name: str, data: ArrowStream) -> None:
         """Lets statements read `data` as the table `name` of the current namespace.
 
-        A table or data frame is taken as it is now. A stream, such as a `RecordBatchReader`, is
+        A table or data frame is copied as it is now. A stream, such as a `RecordBatchReader`, is
         read when a statement needs it, without being held in memory, and so only once.
         """
-        if not hasattr(data, "__arrow_c_stream__"):
-            raise InvalidError(f"the input {name} is a {type(data).__name__}, and no Arrow stream")
         with self._working() as session:
-            session.register(name, data, isinstance(data, Sized))
+            try:
+                session.register(name, prepared(name, data), isinstance(data, Sized))
+            except (ValueError, TypeError, OverflowError, NotImplementedError) as cause:
+                raise InvalidError(
+                    f"the input {name} cannot be read as a table: {cause}"
+                ) from cause
             self._registered.add(name)
 
     def unregister(self, name: str) -> None:

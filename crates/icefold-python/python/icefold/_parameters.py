@@ -20,18 +20,34 @@ Parameters = Sequence[object] | Mapping[str, object]
 _MAX_DIGITS = 76
 
 
-def fill(templates: list[list[str]], parameters: Parameters | None) -> list[str]:
-    """The statements, of which every second part is a parameter. They share `parameters`."""
+def fill(templates: list[tuple[bool, list[str]]], parameters: Parameters | None) -> list[list[str]]:
+    """Each template says whether it is in Spark's dialect. Every second part is a parameter."""
     if parameters is None:
         # PREPARE has parameters of its own.
-        return ["".join(parts) for parts in templates]
-    marks = [mark for parts in templates for mark in parts[1::2]]
+        return [parts for _, parts in templates]
+    values = iter(_values([mark for _, parts in templates for mark in parts[1::2]], parameters))
     # The spaces keep a minus from making a comment, and a quote from joining what precedes it.
-    literals = (f" {literal(value)} " for value in _values(marks, parameters))
     return [
-        "".join(next(literals) if place % 2 else part for place, part in enumerate(parts))
-        for parts in templates
+        [
+            f" {literal(next(values), is_spark)} " if place % 2 else part
+            for place, part in enumerate(parts)
+        ]
+        for is_spark, parts in templates
     ]
+
+
+def place_before_filling(
+    written: list[str], filled: list[str], line: int, column: int
+) -> tuple[int, int]:
+    """Where a line and column of the `filled` statement are in the one that the user wrote."""
+    left = sum(len(own) + 1 for own in "".join(filled).split("\n")[: line - 1]) + column - 1
+    before = ""
+    for place, (own, part) in enumerate(zip(written, filled, strict=True)):
+        if left < len(part):
+            before += "" if place % 2 else own[:left]
+            break
+        before, left = before + own, left - len(part)
+    return before.count("\n") + 1, len(before.rpartition("\n")[2]) + 1
 
 
 def _values(marks: list[str], parameters: Parameters) -> list[object]:
@@ -56,15 +72,22 @@ def _cast(text: str, kind: str) -> str:
     return f"CAST({quote_text(text)} AS {kind})"
 
 
-def literal(value: object) -> str:
-    """`value` as SQL that means the same in both dialects."""
+def literal(value: object, is_spark: bool) -> str:
+    """`value` as SQL."""
     match value:
         case None:
             return "NULL"
+        case _ if type(value).__name__ == "NAType":
+            return "NULL"
+        case _ if type(value).__name__ == "timedelta64" or getattr(value, "nanoseconds", 0):
+            raise InvalidError("an interval must be a datetime.timedelta, without nanoseconds")
         case bool():
             return "TRUE" if value else "FALSE"
         case str():
-            return quote_text(value)
+            try:
+                return quote_text(value)
+            except UnicodeError as cause:
+                raise InvalidError("a parameter is not valid Unicode") from cause
         case bytes() | bytearray() | memoryview():
             return f"X'{bytes(value).hex()}'"
         case uuid.UUID():
@@ -86,11 +109,13 @@ def literal(value: object) -> str:
             micros = value // datetime.timedelta(microseconds=1)
             return f"INTERVAL '{decimal.Decimal(micros).scaleb(-6):f}' SECOND"
         case list() | tuple():
-            return f"array({', '.join(map(literal, value))})"
-        case Mapping():
-            return f"map({', '.join(literal(side) for pair in value.items() for side in pair)})"
+            items = ", ".join(literal(item, is_spark) for item in value)
+            return f"array({items})" if is_spark else f"make_array({items})"
+        case Mapping() if value:
+            sides = (literal(side, is_spark) for pair in value.items() for side in pair)
+            return f"map({', '.join(sides)})"
         case _ if type(value).__module__ == "numpy" and _is_simple(value):
-            return literal(value.item())  # type: ignore[attr-defined]
+            return literal(value.item(), is_spark)  # type: ignore[attr-defined]
     raise InvalidError(f"a value of type {type(value).__name__} cannot be a parameter")
 
 

@@ -62,6 +62,8 @@ pub(super) enum Command {
     Use(String),
     /// `SAVEPOINT` or `RELEASE`. Drivers wrap their own queries in these. Nothing can be rolled back to one.
     Savepoint(&'static str),
+    /// One of PostgreSQL's own that cannot be obeyed, and why.
+    Refused(&'static str),
     Begin(Access),
     SetTransaction(Access),
     SetSession(Access),
@@ -110,6 +112,12 @@ impl Command {
                 if let Some(Token::Word(Word { value, .. }) | Token::SingleQuotedString(value)) = tokens.last() =>
             {
                 Self::Use(format!("USE {}", icefold_sql::quote_name(value)))
+            }
+            ["SET", "SEARCH_PATH", ..] | ["SET", "SESSION", "SEARCH_PATH", ..] => Self::Refused(
+                "search_path takes one namespace; write USE catalog.namespace for that of another catalog",
+            ),
+            ["ROLLBACK", "TO", ..] => {
+                Self::Refused("nothing can be rolled back to a savepoint, since every statement commits by itself")
             }
             ["SAVEPOINT", _] => Self::Savepoint("SAVEPOINT"),
             ["RELEASE", _] | ["RELEASE", "SAVEPOINT", _] => Self::Savepoint("RELEASE"),

@@ -239,6 +239,7 @@ impl Connection {
                 self.run_for_count(&statement).await?;
                 "SET".into()
             }
+            Command::Refused(why) => bail!(Unsupported, "{why}"),
             Command::Savepoint(tag) => tag.into(),
             Command::Begin(access) => {
                 self.transaction.begin(access);

@@ -7,7 +7,7 @@ use icefold_sql::{Dialect, ParseError};
 use crate::session::error::find_error;
 
 /// What comes before the name, in each message about one that does not exist. DataFusion's have no other form.
-const BEFORE_NAME: [&str; 10] = [
+const BEFORE_NAME: [&str; 11] = [
     "there is no column ",
     "there is no function ",
     "there is no table function ",
@@ -18,6 +18,7 @@ const BEFORE_NAME: [&str; 10] = [
     " has no option ",
     "namespace ",
     "table ",
+    "there is no ",
 ];
 
 /// An error as a user should read it, and its line and column in the statement if it has them.
@@ -48,7 +49,7 @@ fn unknown_function(message: &str) -> Option<Error> {
     let quoted = Vec::from_iter(message.split('\'').skip(1).step_by(2));
     match quoted[..] {
         [name, nearest] if message.starts_with("Invalid function '") => {
-            Some(error!(Invalid, "there is no function {name}{}", icefold_base::names::suggestion(name, [nearest])))
+            Some(error!(Invalid, "there is no function {name}{}", icefold_base::names::near_miss(name, [nearest])))
         }
         [name] if message.starts_with("table function '") => Some(error!(Invalid, "there is no table function {name}")),
         _ => None,
@@ -71,11 +72,11 @@ fn without_syntax_tree(message: &str) -> Option<Error> {
 
 /// The line and column in `sql` of the name that `message` says does not exist.
 pub fn place_of_name(message: &str, sql: &str, dialect: Dialect) -> Option<(u64, u64)> {
-    let (before, rest) = BEFORE_NAME.iter().find_map(|before| Some((before, message.split_once(before)?.1)))?;
-    let rest = rest.split("; ").next()?;
+    let fault = message.split("; ").next()?;
+    let (before, rest) = BEFORE_NAME.iter().find_map(|before| Some((before, fault.split_once(before)?.1)))?;
     let name = match *before {
         "table " | "namespace " => rest.strip_suffix(" does not exist")?,
         _ => rest.split(" in table ").next()?,
     };
-    icefold_sql::places::place_of(name.trim_matches('\''), sql, dialect)
+    icefold_sql::places::place_of(name.trim_matches('\''), before.ends_with("function "), sql, dialect)
 }

@@ -10,3 +10,4 @@ pub(crate) mod keys;
 pub(crate) mod names;
 pub(crate) mod types;
 pub(crate) mod variants;
+pub(crate) mod whole_micros;

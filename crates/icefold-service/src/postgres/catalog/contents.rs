@@ -174,6 +174,9 @@ async fn fill_details(
     insert(connection, "pg_attribute", columns, attributes).await?;
     insert(connection, "pg_description", "objoid, classoid, objsubid, description", comments).await?;
     let lengths = "UPDATE pg_attribute SET attlen = coalesce((SELECT _length FROM _types WHERE _oid = atttypid), -1)";
-    sqlx::query(lengths).execute(connection).await.map_err(failed)?;
+    let counts = "UPDATE pg_class SET relnatts = (SELECT count(*) FROM pg_attribute WHERE attrelid = pg_class.oid)";
+    for update in [lengths, counts] {
+        sqlx::query(update).execute(&mut *connection).await.map_err(failed)?;
+    }
     Ok(notices)
 }

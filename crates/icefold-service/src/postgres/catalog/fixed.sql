@@ -34,6 +34,10 @@ INSERT INTO pg_type (
 )
 SELECT _oid, _name, 11, 10, _length, 'b', _category, 1, ',', _input, -1, 'p' FROM _types;
 
+-- Those of Icefold's that the SQL standard lacks.
+CREATE TABLE _keywords (word TEXT);
+INSERT INTO _keywords VALUES ('binpack'), ('hilbert'), ('optimize'), ('reorg'), ('tblproperties'), ('vacuum'), ('zorder');
+
 CREATE INDEX _class_by_oid ON pg_class (oid);
 CREATE INDEX _attributes_by_table ON pg_attribute (attrelid);
 CREATE INDEX _description_by_table ON pg_description (objoid);
@@ -41,7 +45,9 @@ CREATE INDEX _description_by_table ON pg_description (objoid);
 CREATE VIEW _namespaces AS SELECT oid AS _oid, nspname AS _name FROM pg_namespace;
 CREATE VIEW _comments AS SELECT objoid AS _oid, objsubid AS _column, description AS _text FROM pg_description;
 CREATE VIEW _classes AS
-    SELECT c.oid AS _oid, relname AS _name, nspname AS _namespace, nspname = (SELECT _schema FROM _session) AS _is_visible
+    SELECT c.oid AS _oid, relname AS _name, nspname AS _namespace, nspname = (SELECT _schema FROM _session) AS _is_visible,
+        iif(relname REGEXP '^[a-z_][a-z0-9_]*$', relname, '"' || replace(relname, '"', '""') || '"') AS _quoted,
+        iif(nspname REGEXP '^[a-z_][a-z0-9_]*$', nspname, '"' || replace(nspname, '"', '""') || '"') AS _quoted_namespace
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace;
 -- The catalog's own tables are not listed, and clients still name these.
 CREATE TABLE _own_classes (_oid INTEGER, _name TEXT);

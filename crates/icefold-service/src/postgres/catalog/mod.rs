@@ -32,6 +32,10 @@ use crate::failure::Result;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 const MAX_RESULT_BYTES: usize = 256 << 20;
 
+/// Every query of the catalog has one of these, and most other statements need not be parsed twice.
+const MARKS: [&str; 9] =
+    ["pg_", "current_", "version", "user", "reg", "_privilege", "_description", "format_type", "quote_ident"];
+
 /// A query of `pg_catalog`.
 pub(super) struct CatalogQuery(Box<Query>);
 
@@ -43,7 +47,7 @@ impl CatalogQuery {
     pub(super) fn of(sql: &str) -> Option<Self> {
         let lower = sql.to_lowercase();
         // Icefold's own parser holds a statement to the limits of nesting, and knows its own statements.
-        let may_be = ["pg_", "current_", "version", "user"].iter().any(|word| lower.contains(word))
+        let may_be = MARKS.iter().any(|word| lower.contains(word))
             && icefold_sql::parse(sql, Dialect::DataFusion) == Ok(icefold_sql::Statement::Other);
         match may_be.then(|| Parser::parse_sql(&PostgreSqlDialect {}, sql).ok())??.pop()? {
             Statement::Query(query) if translate::is_about_the_catalog(&query) => Some(Self(query)),

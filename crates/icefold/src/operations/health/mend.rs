@@ -152,8 +152,8 @@ impl Mending {
             Work::Expire => {
                 let result = maintenance.await?.expire_snapshots(ExpireOptions::default()).await?;
                 let freed = format_size(result.deleted_bytes_count);
-                done.notes
-                    .push(format!("{} snapshots expired, and {freed} were freed", result.expired_snapshots_count));
+                let expired = super::rules::counted(result.expired_snapshots_count, "snapshot");
+                done.notes.push(format!("{expired} expired, and {freed} were freed"));
                 let deletes = result.deleted_position_delete_files_count + result.deleted_equality_delete_files_count;
                 let metadata = result.deleted_manifest_files_count + result.deleted_manifest_lists_count;
                 (result.deleted_data_files_count + deletes + metadata + result.deleted_statistics_files_count, 0)

@@ -43,7 +43,8 @@ pub fn past_retention(table: &Table) -> Result<Option<Due>> {
         return Ok(None);
     }
     let count = icefold_commit::cleanup::snapshots_past_retention(table, Utc::now().timestamp_millis())?;
-    Ok((count > 0).then(|| Due::new(Work::Expire, format!("{count} snapshots are past the table's retention"), 0, 0.0)))
+    let subject = if count == 1 { "snapshot is" } else { "snapshots are" };
+    Ok((count > 0).then(|| Due::new(Work::Expire, format!("{count} {subject} past the table's retention"), 0, 0.0)))
 }
 
 /// This takes a sample of the rows, and so is worked out only for a table that asks for automatic care.

@@ -185,6 +185,6 @@ impl Round {
         let (count, named) = (self.failures.len(), self.failures.iter().take(FAILURES_NAMED).map(Error::to_string));
         let more = count.checked_sub(FAILURES_NAMED).filter(|&more| more > 0).map(|more| format!("and {more} more"));
         let list = Vec::from_iter(named.chain(more)).join("; ");
-        Some(Error::new(kind, format!("{count} of {} tables failed, and the others were done: {list}", self.tables)))
+        Some(Error::new(kind, format!("{count} of {} tables failed: {list}", self.tables)))
     }
 }

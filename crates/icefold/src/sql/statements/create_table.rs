@@ -21,6 +21,7 @@ use super::alter_table::cluster_by;
 use super::planning::{self, Planned};
 use super::{Handled, Scope, replace_table};
 use crate::expressions::types;
+use crate::expressions::whole_micros::with_whole_micros;
 use crate::session::Extension;
 use crate::session::audit::Destination;
 use crate::session::error::Result;
@@ -59,7 +60,7 @@ pub(super) async fn run(scope: &Scope<'_>, mut statement: CreateTable, sql: &str
     let mut rows = None;
     if let Some(query) = statement.query.take() {
         let aliases = aliases(&query);
-        let planned =
+        let mut planned =
             planning::plan(scope, datafusion::sql::parser::Statement::Statement(ast::Statement::Query(query).into()))
                 .await?;
         if fields.is_empty() {
@@ -73,8 +74,12 @@ pub(super) async fn run(scope: &Scope<'_>, mut statement: CreateTable, sql: &str
             };
             fields = iceberg_fields(&Vec::from_iter(planned.plan.schema().fields().iter().map(as_typed)), &mut 0)?;
             keep_uuids(&mut fields, &planned.plan)?;
+            planned.plan = with_whole_micros(planned.plan)?;
         }
         rows = Some(planned.with_text(sql));
+    }
+    if fields.is_empty() {
+        bail!(Invalid, "table {name} would have no columns");
     }
     types::check_distinct(&fields)?;
     if let Some(table) = existing {

@@ -234,6 +234,14 @@ impl SchemaProvider for Namespace {
         Ok(found.map(|(table, part)| part.provider(table, self.catalog.extension.zone())).transpose()?)
     }
 
+    /// Only `information_schema.tables` asks, and one table that cannot be loaded must not hide the others.
+    async fn table_type(&self, name: &str) -> datafusion::error::Result<Option<datafusion::logical_expr::TableType>> {
+        let state = self.catalog.state.lock();
+        let is_listed = state.listed.get(&self.name).is_some_and(|names| names.iter().any(|own| own == name));
+        let local = state.local.get(&TableName::new(&self.name, name)).map(|local| local.table_type());
+        Ok(local.or(is_listed.then_some(datafusion::logical_expr::TableType::Base)))
+    }
+
     fn register_table(
         &self,
         name: String,

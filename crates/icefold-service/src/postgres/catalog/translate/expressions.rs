@@ -28,6 +28,30 @@ fn string_in(expr: &Expr) -> Option<&str> {
     }
 }
 
+/// The start of an expression's text, for an error.
+fn named(expr: &Expr) -> String {
+    String::from_iter(expr.to_string().replace('\'', "").chars().take(80))
+}
+
+/// The number that SQLite has for a flag which is written as this string.
+fn flag(literal: &str) -> Option<usize> {
+    ["'f'", "'t'", "'false'", "'true'"].iter().position(|own| literal.eq_ignore_ascii_case(own)).map(|place| place % 2)
+}
+
+/// `literal`, as what `value` is compared with. A string such as `'t'` is a flag if that is one.
+fn beside(value: &str, literal: &str) -> String {
+    let either = |flag| format!("CASE typeof({value}) WHEN 'integer' THEN {flag} ELSE {literal} END");
+    flag(literal).map_or_else(|| literal.into(), either)
+}
+
+/// The elements of an array that is written as a string, unless it needs quotes or has a null.
+fn elements(array: &str) -> Option<String> {
+    let inner = array.strip_prefix('{')?.strip_suffix('}').filter(|inner| !inner.contains(['"', '\\', '{']))?;
+    let items = inner.split(',').map(str::trim).filter(|item| !item.is_empty());
+    let items: Option<Vec<_>> = items.map(|item| (!item.eq_ignore_ascii_case("NULL")).then(|| text(item))).collect();
+    Some(items?.join(", "))
+}
+
 impl Translator {
     pub(super) fn plain(&mut self, expr: &Expr) -> Result<String> {
         Ok(self.expression(expr)?.0)
@@ -64,7 +88,7 @@ impl Translator {
                 )
             }
             Expr::CompoundFieldAccess { root, access_chain } => self.part_of(root, access_chain)?,
-            other => self.test(other)?.map_or_else(|| Sql(refusal("an expression of this query"), None), condition),
+            other => self.test(other)?.map_or_else(|| Sql(refusal(&named(other)), None), condition),
         };
         if sql.0.len() > MAX_BYTES {
             bail!(Unsupported, "the query of pg_catalog is too large");
@@ -72,8 +96,11 @@ impl Translator {
         Ok(sql)
     }
 
-    fn column(&self, table: Option<&Ident>, column: &Ident) -> Sql {
+    fn column(&mut self, table: Option<&Ident>, column: &Ident) -> Sql {
         let (table, name) = (table.map(folded).filter(|_| !self.is_unqualified), folded(column));
+        if name == "relnatts" {
+            self.note_use("pg_attribute");
+        }
         if self.without_rows.contains(table.as_ref().unwrap_or(&name)) {
             return Sql("NULL".into(), None);
         }
@@ -94,7 +121,9 @@ impl Translator {
             Expr::IsNotDistinctFrom(a, b) => format!("{} IS {}", self.plain(a)?, self.plain(b)?),
             Expr::Exists { subquery, negated } => format!("{}EXISTS {}", not(*negated), self.subquery(subquery)?),
             Expr::InList { expr, list, negated } => {
-                format!("{} {}IN ({})", self.plain(expr)?, not(*negated), self.list(list)?)
+                let value = self.plain(expr)?;
+                let items = self.joined(list, |this, item| Ok(beside(&value, &this.plain(item)?)))?;
+                format!("{value} {}IN ({items})", not(*negated))
             }
             Expr::InSubquery { expr, subquery, negated } => {
                 format!("{} {}IN {}", self.plain(expr)?, not(*negated), self.subquery(subquery)?)
@@ -121,6 +150,7 @@ impl Translator {
             Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => return self.among(value, negated, inner),
             Expr::Array(array) => format!("({})", self.list(&array.elem)?),
             Expr::Subquery(query) => self.subquery(query)?,
+            _ if let Some(items) = string_in(array).and_then(elements) => format!("({items})"),
             _ if let Some(schemas) = Self::search_path(array) => format!("({})", schemas.join(", ")),
             other => return Ok(null_or_refusal("ANY of this array", &[self.plain(other)?])),
         };
@@ -202,10 +232,10 @@ fn binary(Sql(left, left_kind): Sql, op: &BinaryOperator, Sql(right, right_kind)
         other => other.to_string(),
     };
     match op.as_str() {
-        // A flag is often compared with 't' or 'f'.
-        "=" | "<>" if let Some(flag) = ["'f'", "'t'"].iter().position(|own| *own == right) => {
-            condition(format!("{left} {op} CASE typeof({left}) WHEN 'integer' THEN {flag} ELSE {right} END"))
+        "=" | "<>" if flag(&left).is_some() && flag(&right).is_none() => {
+            condition(format!("{right} {op} {}", beside(&right, &left)))
         }
+        "=" | "<>" if flag(&right).is_some() => condition(format!("{left} {op} {}", beside(&left, &right))),
         "=" | "<>" | "<" | "<=" | ">" | ">=" | "AND" | "OR" => condition(format!("{left} {op} {right}")),
         "+" | "-" | "*" | "/" | "%" | "&" | "|" | "<<" | ">>" => {
             let kind = if right_kind == Some(Float64) { right_kind } else { left_kind };

@@ -36,7 +36,7 @@ const OF_THE_SERVER: &[Known] = &[
     ),
     // These would take every table's manifests, and so are unknown.
     ("pg_table_size pg_relation_size pg_total_relation_size pg_database_size", "NULL", Some(Int64)),
-    ("shobj_description", "NULL", None),
+    ("shobj_description pg_get_partkeydef pg_get_viewdef", "NULL", None),
     ("obj_description", "(SELECT _text FROM _comments WHERE _oid = $1 AND _column = 0)", None),
     ("col_description", "(SELECT _text FROM _comments WHERE _oid = $1 AND _column = $2)", None),
     (
@@ -48,6 +48,8 @@ const OF_THE_SERVER: &[Known] = &[
     (
         "to_regclass",
         "coalesce((SELECT _oid FROM _own_classes WHERE replace($1, 'pg_catalog.', '') = _name), \
+         (SELECT _oid FROM _classes WHERE replace($1, '\"', '') IN \
+         (_namespace || '.' || _name, CASE WHEN _is_visible THEN _name END)), \
          (SELECT _oid FROM _classes WHERE lower(replace($1, '\"', '')) IN \
          (lower(_namespace || '.' || _name), CASE WHEN _is_visible THEN lower(_name) END)))",
         Some(Int64),
@@ -68,21 +70,26 @@ const OTHERS: &[Known] = &[
     ("upper", "upper($*)", None),
     ("replace", "replace($*)", None),
     ("concat", "concat($*)", None),
+    ("concat_ws", "concat_ws($*)", None),
     ("substr substring", "substr($*)", None),
     ("length char_length", "length($*)", Some(Int64)),
     ("count", "count($*)", Some(Int64)),
-    ("sum", "sum($*)", Some(Int64)),
+    ("sum", "sum($*)", None),
     ("min bool_and", "min($*)", None),
     ("max bool_or", "max($*)", None),
     ("string_agg", "group_concat($*)", None),
     ("row_number", "row_number()", Some(Int64)),
 ];
 
+/// How the names of those functions begin that may give a value for a null.
+const TAKE_NULLS: &str =
+    "format greatest least quote_nullable num_ json_build jsonb_build array_append array_prepend array_cat";
+
 /// What a cast to one of the `reg` types makes of an id.
 const NAMES: &[(&str, &str)] = &[
     (
         "regclass",
-        "(SELECT CASE WHEN _is_visible THEN '' ELSE _namespace || '.' END || _name FROM _classes WHERE _oid = $1)",
+        "(SELECT CASE WHEN _is_visible THEN '' ELSE _quoted_namespace || '.' END || _quoted FROM _classes WHERE _oid = $1)",
     ),
     ("regtype", "(SELECT _sql FROM _types WHERE _oid = $1)"),
     ("regnamespace", "(SELECT _name FROM _namespaces WHERE _oid = $1)"),
@@ -140,7 +147,7 @@ impl Translator {
         match find(OF_THE_SERVER, name).or_else(|| find(OTHERS, name)) {
             Some((_, template, kind)) => {
                 let kind = match name {
-                    "coalesce" | "nullif" | "min" | "max" => kinds.into_iter().flatten().next(),
+                    "coalesce" | "nullif" | "min" | "max" | "sum" => kinds.into_iter().flatten().next(),
                     "bool_and" | "bool_or" => Some(Boolean),
                     _ => kind.clone(),
                 };
@@ -149,6 +156,7 @@ impl Translator {
             None if name.ends_with("_agg") && !texts.is_empty() => {
                 Sql(format!("(CASE WHEN count({}) > 0 THEN {} END)", texts[0], refusal(&what)), None)
             }
+            None if TAKE_NULLS.split_whitespace().any(|start| name.starts_with(start)) => Sql(refusal(&what), None),
             None => Sql(null_or_refusal(&what, &texts), None),
         }
     }
@@ -171,6 +179,17 @@ impl Translator {
             }
             FunctionArguments::List(list) => self.arguments(&list.args)?,
         };
+        match (name.as_str(), &arguments[..]) {
+            // Only tables and their columns have comments.
+            ("obj_description", [_, of]) if of.0.starts_with('\'') && of.0 != "'pg_class'" => {
+                return Ok(Sql("NULL".into(), None));
+            }
+            ("current_setting", [setting]) => {
+                let unknown = refusal(&format!("the setting {}", setting.0.replace('\'', "")));
+                return Ok(Sql(format!("coalesce({}, {unknown})", self.apply(&name, arguments).0), None));
+            }
+            _ => {}
+        }
         if let (FunctionArguments::List(list), Some(_)) = (&call.args, find(OTHERS, &name)) {
             if let (Some(DuplicateTreatment::Distinct), Some(first)) = (list.duplicate_treatment, arguments.first_mut())
             {

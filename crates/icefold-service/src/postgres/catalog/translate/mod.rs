@@ -75,6 +75,7 @@ pub(super) fn is_about_the_catalog(query: &Query) -> bool {
         {
             ControlFlow::Break(())
         }
+        Expr::Cast { data_type, .. } if data_type.to_string().to_lowercase().contains("reg") => ControlFlow::Break(()),
         Expr::Identifier(word) if functions::is_bare(word) => ControlFlow::Break(()),
         _ => ControlFlow::Continue(()),
     };

@@ -127,7 +127,7 @@ impl Translator {
             self.needs = needs_before;
         } else if self.reads_details {
             let choice = self.choice_of_tables(select)?;
-            self.needs.details.push(choice);
+            self.needs.details.extend(choice);
         }
         self.reads_details = outer_reads;
         Ok(sql)
@@ -189,6 +189,9 @@ impl Translator {
 
     fn relation(&mut self, relation: &TableFactor) -> Result<String> {
         let (sql, alias) = match relation {
+            TableFactor::Table { name, alias, .. } if in_catalog(name).is_some_and(|own| own == "pg_get_keywords") => {
+                ("_keywords".into(), alias)
+            }
             TableFactor::Table { name, args: Some(TableFunctionArgs { args, .. }), alias, .. }
             | TableFactor::Function { name, args, alias, .. } => {
                 let arguments = self.arguments(args)?.into_iter().map(|own| own.0).collect();
