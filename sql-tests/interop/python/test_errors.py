@@ -47,12 +47,11 @@ def test_a_damaged_file_is_told_from_a_missing_one(db, icefold, warehouse):
         db.optimize(name, full=True)
 
 
-def test_a_table_that_is_made_anew_meanwhile_is_a_conflict(db, icefold, warehouse):
+def test_a_table_that_is_replaced_meanwhile_is_a_conflict(db, icefold, warehouse):
     name = warehouse.create(DATA)
 
     def batches():
-        warehouse.catalog.drop_table(name)
-        warehouse.catalog.create_table(name, DATA.schema)
+        icefold.connect(warehouse.path).sql(f"REPLACE TABLE {name} (other STRING)")
         yield from DATA.to_batches()
 
     reader = pa.RecordBatchReader.from_batches(DATA.schema, batches())

@@ -133,7 +133,8 @@ def test_nanoseconds_are_not_cut_silently(db, icefold, warehouse):
     db.register("x", pd.DataFrame({"a": [moment]}))
     with pytest.raises(icefold.Error, match="nanosecond"):
         db.sql(f"CREATE TABLE {name} AS SELECT * FROM x")
-    db.sql(f"CREATE TABLE {name} TBLPROPERTIES ('format-version' = '3') AS SELECT * FROM x")
+    db.sql(f"CREATE TABLE {name} (a TIMESTAMP_NS) TBLPROPERTIES ('format-version' = '3')")
+    db.sql(f"INSERT INTO {name} SELECT * FROM x")
     assert db.sql(f"SELECT * FROM {name}").to_pylist() == [{"a": moment}]
 
 

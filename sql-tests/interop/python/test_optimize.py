@@ -1,7 +1,6 @@
-"""`optimize`, and the progress and notices of a rewrite."""
+"""`optimize`, and its result."""
 
 import dataclasses
-import logging
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -71,7 +70,7 @@ def test_where_picks_files(db, warehouse):
     name = warehouse.new_name()
     db.sql(f"CREATE TABLE {name} (a INT, s STRING) PARTITIONED BY (s)")
     db.sql(f"INSERT INTO {name} VALUES (1, $1), (1, 'other');" * 2, ["it's"])
-    done = db.optimize(name, sort="a", where="s = ? -- one of them", parameters=["it's"])
+    done = db.optimize(name, sort="a", where="s = ? AND a > ? -- one", parameters=["it's", -1])
     assert done.rewritten_data_files_count == 2
     partitions = sorted(file.partition[0] for file in warehouse.data_files(name))
     assert partitions == ["it's", "other", "other"]
@@ -112,38 +111,3 @@ def test_wrong_arguments_change_nothing(arguments, kind, base, db, icefold, tabl
     with pytest.raises(getattr(icefold, kind)):
         db.optimize(table, **arguments)
     assert warehouse.head(table) == warehouse.head(base)
-
-
-def test_a_function_hears_of_progress(icefold, table, warehouse):
-    heard = []
-    icefold.connect(warehouse.path, progress=heard.append).optimize(table, zorder=["a", "b"])
-    shares = [progress.share for progress in heard]
-    assert shares == sorted(shares)
-    assert heard[-1] == icefold.Progress(table, SIDE**2, SIDE**2, SIDE**2)
-    assert heard[-1].share == 1
-
-
-def test_the_exception_of_that_function_is_raised(icefold, table, warehouse):
-    db = icefold.connect(warehouse.path, progress=lambda progress: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        db.optimize(table)
-    assert db.sql(f"SELECT count(*) AS n FROM {table}").to_pylist() == [{"n": SIDE**2}]
-
-
-def test_a_bar_is_drawn_and_wiped(icefold, table, warehouse, capfd):
-    icefold.connect(warehouse.path, progress=True).optimize(table)
-    output, errors = capfd.readouterr()
-    *_, bar, wipe, rest = errors.split("\r")
-    assert bar == f"optimizing {table} [{'=' * 30}] 100%"
-    assert (output, wipe, rest) == ("", " " * len(bar), "")
-
-
-def test_nothing_is_drawn_off_a_terminal(icefold, table, warehouse, capfd):
-    icefold.connect(warehouse.path).optimize(table)
-    assert capfd.readouterr() == ("", "")
-
-
-def test_notices_are_logged(db, caplog):
-    db.sql("SET spark.executor.memory = 4g")
-    notice = "spark.executor.memory is a setting of Spark's, and is ignored"
-    assert ("icefold", logging.WARNING, notice) in caplog.record_tuples

@@ -86,10 +86,10 @@ def test_to_pandas_keeps_nan_apart_from_null(db):
     assert repr(pa.table(frame)["a"].to_pylist()) == "[nan, None]"
 
 
-def test_a_dictionary_loses_no_column_to_another_of_its_name(db, icefold):
+def test_a_dictionary_loses_no_column_to_another_of_its_name(db):
     result = db.sql("SELECT * FROM (SELECT 1 AS a) AS t, (SELECT 2 AS a) AS u")
     assert [column.to_pylist() for column in result.to_arrow().columns] == [[1], [2]]
-    with pytest.raises(icefold.InvalidError):
+    with pytest.raises(ValueError, match="share a name"):
         result.to_pylist()
 
 
