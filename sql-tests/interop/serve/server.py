@@ -83,6 +83,7 @@ class Server:
         self.token = token or ""
         self._tls = ssl.create_default_context(cafile=authority) if authority else None
         self._lines: list[str] = []
+        self._expected_status = 0
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -110,7 +111,7 @@ class Server:
         with self._cleanup:
             status = self.stop()
         if failure is None:
-            assert status == 0, f"exit {status}\n{self.stderr}"
+            assert status == self._expected_status, f"exit {status}\n{self.stderr}"
             assert "panicked" not in self.stderr, self.stderr
 
     def _read_stderr(self) -> None:
@@ -138,6 +139,11 @@ class Server:
         status = self.process.wait(WAIT_SECONDS)
         self._reader.join()
         return status
+
+    def kill(self) -> None:
+        """End the server as a crash would."""
+        self._expected_status = -signal.SIGKILL
+        self.stop(signal.SIGKILL)
 
     def connection(self) -> http.client.HTTPConnection:
         if self._tls:

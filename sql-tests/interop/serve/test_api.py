@@ -78,6 +78,7 @@ def test_tables_are_ranked_by_health(server, warehouse):
         "running": False,
         "error": None,
         "retry_at": None,
+        "advice": [],
         "figures": {
             "data_files": 4,
             "small_files": 4,
@@ -85,6 +86,7 @@ def test_tables_are_ranked_by_health(server, warehouse):
             "manifests": 4,
             "snapshots": 4,
             "rows": 4,
+            "rows_at_most": False,
             "bytes": size,
             "target_file_size": 512 << 20,
             "layout": "BINPACK",
@@ -189,12 +191,31 @@ def test_cells(server):
 
 
 def test_a_request_is_a_session_that_stops_at_its_first_error(server):
-    script = "USE db;\nSELECT count(*) FROM crumbs;\n  OPTIMIZE crumbs ZORDER id; SELECT 1"
+    script = "USE db;\nSELECT count(*) FROM crumbs;\n  SELECT nothing FROM crumbs; SELECT 1"
     reply = server.request("POST", "/api/v1/sql", {"sql": script})
-    assert "BY" in reply.error(400)
-    assert (reply.json()["error"]["line"], reply.json()["error"]["column"]) == (3, 26)
+    assert "nothing" in reply.error(404)
+    assert (reply.json()["error"]["line"], reply.json()["error"]["column"]) == (3, 10)
     assert [result["rows"] for result in reply.json()["results"]] == [[], [[4]]]
+    assert reply.json()["script"] == {"statements": 4, "completed": 2, "begun": True}
     assert server.request("POST", "/api/v1/sql", {"sql": "FROM crumbs"}).status in (400, 404)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "status", "named", "column"),
+    [
+        ("OPTIMIZE crumbs ZORDER id", 400, "BY", 26),
+        ("CALL system.rewrite_data_file('db.crumbs')", 404, "rewrite_data_files", 8),
+    ],
+    ids=["syntax", "procedure"],
+)
+def test_a_script_with_a_slip_runs_nothing(wrong, status, named, column, server, warehouse):
+    script = f"CREATE TABLE db.never (id INT);\nSELECT 1;\n  {wrong}"
+    reply = server.request("POST", "/api/v1/sql", {"sql": script})
+    assert not warehouse.catalog.table_exists("db.never")
+    assert named in reply.error(status)
+    assert (reply.json()["error"]["line"], reply.json()["error"]["column"]) == (3, column)
+    assert reply.json()["results"] == []
+    assert reply.json()["script"] == {"statements": 3, "completed": 0, "begun": False}
 
 
 @pytest.mark.parametrize(

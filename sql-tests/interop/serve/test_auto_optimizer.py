@@ -321,7 +321,7 @@ def test_no_run_starts_outside_the_window(icefold, warehouse, at_rest):
         server.wait_for_rounds()
         assert server.get("status")["in_window"] is False
         assert server.get("tables")["tables"][0]["due"]
-        assert server.get("runs") == {"runs": []}
+        assert server.get("runs") == {"runs": [], "table_uuid": None}
     assert work(once(icefold, "--window", window(-1, 1, "Asia/Tokyo"))) == ["t small-files"]
     for wrong in ("22:00", "25:00-06:00", "22:00-06:00 Mars/Olympus"):
         command(icefold, "--once", "--window", wrong, status=2)

@@ -1,77 +1,16 @@
 """The web console, in headless Chromium."""
 
 import re
-import shutil
-from contextlib import contextmanager
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from harness import Icefold
-from serve.server import WAIT_SECONDS, Server
+from remote.certificates import Certificates
+from serve.browsing import button, console, go_to, open_table, outcome, panel, run, sign_in
+from serve.clients import ENDLESS, inserts
+from serve.server import Server
 
-NO_BACKGROUND_TRAFFIC = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-]
 MARKUP = "<img src=x onerror=alert(1)>"
-ENDLESS = "SELECT sum(value % 7) FROM range(1000000000000)"
-
-expect.set_options(timeout=WAIT_SECONDS * 1000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "the console's tests need chromium on PATH"
-    with sync_playwright() as playwright:
-        arguments = ["--disable-gpu", *NO_BACKGROUND_TRAFFIC]
-        with playwright.chromium.launch(executable_path=chromium, args=arguments) as launched:
-            yield launched
-
-
-@contextmanager
-def console(browser, server, refusals):
-    """Open the console, which may log no errors but the HTTP statuses in `refusals`."""
-    errors, requests = [], []
-    with browser.new_context() as context:
-        context.set_default_timeout(WAIT_SECONDS * 1000)
-        context.on("request", lambda request: requests.append(request.url))
-        page = context.new_page()
-        page.on("console", lambda line: line.type == "error" and errors.append(line.text))
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        page.goto(server.url)
-        try:
-            yield page
-        finally:
-            print("The browser's errors:", errors)
-
-    # Chromium logs every answer with an error status, even one that the page handles.
-    refused = re.compile(r"Failed to load resource: the server responded with a status of (\d+).*")
-    assert [refused.sub(r"\1", error) for error in errors] == list(map(str, refusals))
-    assert [url for url in requests if not url.startswith(f"{server.url}/")] == []
-
-
-def sign_in(page, token):
-    page.get_by_label("Token").fill(token)
-    page.keyboard.press("Enter")
-
-
-def go_to(page, section):
-    page.get_by_role("navigation").get_by_role("link", name=section).click()
-    expect(page.get_by_role("heading", level=1)).to_have_text(section)
-
-
-def run(page, sql):
-    page.get_by_role("textbox", name="SQL").fill(sql)
-    page.keyboard.press("Control+Enter")
-
-
-def panel(page, name):
-    return page.get_by_role("region", name=name, exact=True)
 
 
 def plotted_area(page):
@@ -96,7 +35,7 @@ def test_a_user_signs_in_optimizes_and_queries(browser, tmp_path):
     )
     with (
         Server(tmp_path / "warehouse") as server,
-        console(browser, server, refusals=[401, 400, 409]) as page,
+        console(browser, server.url, refusals=[401, 400, 409]) as page,
     ):
         sign_in(page, "wrong")
         expect(page.get_by_role("alert")).to_have_text("That is not this server's token.")
@@ -155,7 +94,7 @@ def test_a_read_only_console_shows_markup_as_text(browser, tmp_path):
     )
     with (
         Server(tmp_path / "warehouse", "--read-only") as server,
-        console(browser, server, refusals=[403]) as page,
+        console(browser, server.url, refusals=[403]) as page,
     ):
 
         def shows(place, text):
@@ -187,7 +126,7 @@ def test_only_what_would_run_the_same_is_recalled(browser, tmp_path):
         CREATE TABLE coins AS SELECT 'default' AS token;
         CREATE TABLE db.coins AS SELECT 'ETH' AS token UNION ALL SELECT 'BTC'"""
     )
-    with Server(tmp_path / "warehouse") as server, console(browser, server, refusals=[]) as page:
+    with Server(tmp_path / "warehouse") as server, console(browser, server.url) as page:
         server.sql("USE db; DELETE FROM coins WHERE token <> 'ETH'; SELECT * FROM coins")
         server.sql("SELECT 'long' --".ljust(5000, "x"))
         sign_in(page, server.token)
@@ -207,21 +146,21 @@ def test_only_what_would_run_the_same_is_recalled(browser, tmp_path):
 
 def test_a_double_click_runs_once(browser, tmp_path):
     Icefold(tmp_path / "warehouse").sql("CREATE TABLE t (id INT)")
-    with Server(tmp_path / "warehouse") as server, console(browser, server, refusals=[]) as page:
+    with Server(tmp_path / "warehouse") as server, console(browser, server.url) as page:
         sign_in(page, server.token)
         go_to(page, "SQL")
         # The page's clock stands still, so each run ends before the next click however slow it is.
         page.clock.install(time=0)
         page.clock.pause_at(3600)
-        button = page.get_by_role("button", name="Run", exact=True)
+        start = button(page, "Run")
         editor = page.get_by_role("textbox", name="SQL")
 
         def ids_after_it():
-            expect(button).to_be_enabled()
+            expect(start).to_be_enabled()
             return [row["id"] for row in server.sql("SELECT id FROM t ORDER BY id")]
 
         editor.fill("INSERT INTO t VALUES (1)")
-        button.click()
+        start.click()
         assert ids_after_it() == [1]
         page.mouse.down(click_count=2)
         page.mouse.up(click_count=2)
@@ -230,7 +169,30 @@ def test_a_double_click_runs_once(browser, tmp_path):
         assert ids_after_it() == [1]
 
         page.clock.run_for(600)
-        button.click()
+        start.click()
         assert ids_after_it() == [1, 1]
         run(page, "INSERT INTO t VALUES (2)")
         assert ids_after_it() == [1, 1, 2]
+
+
+def test_the_console_works_over_tls(browser, tmp_path):
+    keys = Certificates(tmp_path)
+    flags = ("--tls-cert", keys.server, "--tls-key", keys.server_key)
+    # Chromium cannot be given an authority, so `server.sql` is what verifies the certificate.
+    settings = {"ignore_https_errors": True, "permissions": ["clipboard-read", "clipboard-write"]}
+    with (
+        Server(tmp_path / "lake", *flags, authority=keys.authority) as server,
+        console(browser, server.url, **settings) as page,
+    ):
+        server.sql(f"CREATE TABLE t (id BIGINT, part STRING); {inserts('t', 5)}")
+        assert page.reload().security_details()["issuer"] == "authority"
+        sign_in(page)
+        go_to(page, "SQL")
+        run(page, "SELECT sum(id) AS total FROM t")
+        button(page, "Copy").click()
+        expect(panel(page, "Result")).to_contain_text("Copied 1 row")
+        assert page.evaluate("navigator.clipboard.readText()").split() == ["total", "10"]
+
+        open_table(page, "t")
+        button(page, "Optimize").click()
+        expect(outcome(page)).to_contain_text("Rewrote 5 files")

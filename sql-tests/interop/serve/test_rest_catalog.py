@@ -1,21 +1,36 @@
-"""The server on the reference REST catalog and MinIO, with a proxy in front of each."""
+"""The server and its console on the reference REST catalog and MinIO, each behind a proxy."""
 
+import threading
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, contextmanager
+from dataclasses import replace
 
 import pytest
+from playwright.sync_api import expect
 from pyiceberg.catalog.rest import RestCatalog
 
 from remote.certificates import Certificates
 from remote.clients import Lake
-from remote.faults import commit, load_table
+from remote.faults import Fault, after, answer, commit, load_table, rest_error, write_data
 from remote.minio import BUCKET, start_minio
 from remote.postgres import start_postgres
 from remote.process import HOST, SECRET
 from remote.proxy import Proxy
 from remote.rest_server import start_rest_server
 from samples import points
-from serve.server import Server, eventually
+from serve.browsing import (
+    NO_ANSWER,
+    button,
+    come_back,
+    console,
+    figure,
+    go_to,
+    open_table,
+    outcome,
+    panel,
+    sign_in,
+)
+from serve.server import WAIT_SECONDS, Server, eventually
 
 DATA = points(30)
 DUE = {"icefold.auto-optimize": "true", "icefold.auto-optimize.min-small-files": 3}
@@ -57,10 +72,14 @@ def store(minio):
 
 
 @pytest.fixture(scope="module")
-def server(lake, front, store, minio):
-    """Has a second catalog, which cannot be used."""
+def flags(front, store, minio):
+    """They name a second catalog, which cannot be used."""
     conf = {"uri": front.url, "catalog.broken.type": "dynamodb", **minio.properties(store.url)}
-    flags = (part for key, value in conf.items() for part in ("--conf", f"{key}={value}"))
+    return [part for key, value in conf.items() for part in ("--conf", f"{key}={value}")]
+
+
+@pytest.fixture(scope="module")
+def server(lake, flags):
     with Server(None, "--interval", "300ms", *flags) as server:
         yield server
     assert SECRET not in server.stderr
@@ -149,3 +168,125 @@ def private(server, lake):
     assert lake.rows(name) == server.sql(f"SELECT * FROM {name}") == [{"id": 1}]
     yield name, dropped.metadata_location
     lake.catalog.drop_table(name)
+
+
+# The console
+
+
+@pytest.fixture
+def table(lake):
+    """Has three small files, which are due but not cared for."""
+    name = lake.create(DATA, files=3, properties=DUE | {"icefold.auto-optimize": "false"})
+    yield name
+    lake.catalog.drop_table(name)
+
+
+@contextmanager
+def held(proxy, match):
+    """Keep matching requests waiting until the block ends. Gives a wait for the first of them."""
+    released = threading.Event()
+    fault = Fault(match, after(lambda: released.wait(WAIT_SECONDS)))
+    proxy.layers.append(fault)
+    try:
+        yield lambda: eventually(lambda: fault.hits, "the request to hold")
+    finally:
+        proxy.layers.remove(fault)
+        released.set()
+
+
+def cancel(page):
+    with page.expect_response("**/cancel") as reply:
+        button(panel(page, "Layout"), "Cancel").click()
+    assert reply.value.json() == {"cancelled": True}
+
+
+def test_the_console_shows_a_catalogs_failure_while_it_lasts(browser, server, front, table):
+    # Rounds may put off judging a table that asks for no care.
+    server.get("table", name=table)
+    with console(browser, server.url, tolerated=[500, 502, 503]) as page:
+        sign_in(page)
+        row = page.get_by_role("row", name=table)
+        expect(row).to_contain_text("small-files")
+        failure = page.get_by_role("alert").filter(has_text="out of order")
+
+        # Without the header, each call would wait for seconds between its tries.
+        refusal = rest_error(503, message="out of order")
+        front.layers.append(answer(replace(refusal, headers={"retry-after": "0"})))
+        try:
+            eventually(lambda: len(server.get("status")["catalog_errors"]) == 2, "the failure")
+            come_back(page)
+            expect(failure).to_contain_text("cannot list catalog default")
+            row.get_by_role("link").click()
+            expect(page.get_by_role("heading", level=1)).to_contain_text(table)
+            expect(failure).to_be_visible()
+            expect(button(page, "Optimize")).to_be_hidden()
+        finally:
+            front.layers.clear()
+
+        come_back(page)
+        expect(figure(page, "Data files")).to_have_text("33 small")
+        expect(page.get_by_role("alert")).to_have_count(0)
+        button(page, "Optimize").click()
+        expect(outcome(page)).to_contain_text("Rewrote 3 files")
+        go_to(page, "Tables")
+        expect(row).to_contain_text("Nothing due")
+        expect(failure).to_have_count(0)
+
+
+def test_a_cancel_that_comes_too_late_says_so(browser, server, lake, front, table):
+    with console(browser, server.url) as page:
+        sign_in(page)
+        open_table(page, table)
+        with held(front, commit) as arrival:
+            button(page, "Optimize").click()
+            arrival()
+            cancel(page)
+        expect(outcome(page)).not_to_be_empty()
+        assert "Rewrote 3 files" in outcome(page).inner_text()
+        assert "the cancel came too late" in outcome(page).inner_text()
+        expect(panel(page, "Runs").locator(".badge")).to_have_text(["succeeded"])
+    lake.assert_rewritten(table, DATA)
+    (run,) = server.get("runs", table=table)["runs"]
+    assert run["snapshot_id"] == str(lake.head(table))
+
+
+def test_cancelling_an_automatic_run_is_no_failure(browser, server, lake, store, table):
+    with console(browser, server.url) as page:
+        sign_in(page)
+        open_table(page, table)
+        # The next try is held too, or its success would wipe out a failure.
+        with held(store, write_data) as arrival:
+            page.get_by_role("switch").check()
+            arrival()
+            come_back(page)
+            cancel(page)
+            first = panel(page, "Runs").locator("tbody tr").last
+            expect(first).to_contain_text("cancelledsmall-files · automatic")
+            assert server.get("table", name=table)["table"]["error"] is None
+            go_to(page, "Tables")
+            expect(figure(page, "Failing")).to_have_text("0")
+        eventually(lambda: "replace" in lake.operations(table), "the next try", pause=0.2)
+
+
+def test_a_run_that_died_with_the_server_stops_running(browser, lake, flags, store, table):
+    with (
+        Server(None, *flags) as first,
+        console(browser, first.url, tolerated=[NO_ANSWER]) as page,
+    ):
+        sign_in(page)
+        open_table(page, table)
+        with held(store, write_data) as arrival:
+            button(page, "Optimize").click()
+            arrival()
+            expect(panel(page, "Runs").locator(".badge")).to_have_text(["running"])
+            first.kill()
+        expect(page.get_by_role("alert").first).to_have_text("The server cannot be reached.")
+
+        with Server(None, *flags, ports=("--http", f"{HOST}:{first.http_port}")):
+            expect(page.get_by_role("alert")).to_have_count(0)
+            come_back(page)
+            expect(outcome(page)).to_contain_text("The server stopped during the run")
+            expect(page.get_by_role("progressbar")).to_have_count(0)
+            button(page, "Optimize").click()
+            expect(outcome(page)).to_contain_text("Rewrote 3 files")
+    lake.assert_holds(table, DATA)
