@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, MutableArrayData, RecordBatch, RecordBatchOptions, RecordBatchReader, make_array};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ffi_stream::ArrowArrayStreamReader;
 use arrow_pyarrow::FromPyArrow;
@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::errors::of_datafusion;
+use crate::retype;
 
 /// A data frame comes as one batch, and operators size their memory for batches like this.
 const BATCH_ROWS: usize = 8192;
@@ -35,9 +36,18 @@ enum Source {
     Once(Mutex<Option<ArrowArrayStreamReader>>),
 }
 
-pub(crate) fn table(name: &str, data: &Bound<'_, PyAny>, is_kept: bool) -> PyResult<Arc<dyn TableProvider>> {
+/// Its instants are shown in the session's `zone`, as a table's are, so that they mean the same once they are stored.
+pub(crate) fn table(
+    name: &str,
+    data: &Bound<'_, PyAny>,
+    is_kept: bool,
+    zone: &str,
+) -> PyResult<Arc<dyn TableProvider>> {
     let reader = ArrowArrayStreamReader::from_pyarrow_bound(data)?;
-    let schema = reader.schema();
+    let schema = retype::schema(&reader.schema(), &|kind| match kind {
+        DataType::Timestamp(unit, Some(_)) => Some(DataType::Timestamp(*unit, Some(zone.into()))),
+        _ => None,
+    });
     let rows = match is_kept {
         true => Source::Kept(data.py().detach(|| copies(reader)).map_err(of_datafusion)?),
         false => Source::Once(Mutex::new(Some(reader))),
@@ -73,15 +83,15 @@ impl PartitionStream for Input {
             Source::Once(reader) => reader.lock().take().map(|reader| Box::new(reader) as _),
         };
         let (mut stream, name) = (RecordBatchReceiverStream::builder(self.schema.clone(), 2), self.name.clone());
-        let sender = stream.tx();
+        let (sender, schema) = (stream.tx(), self.schema.clone());
         // A Python producer takes the GIL, and may wait for it.
         stream.spawn_blocking(move || {
             let external = |error: icefold::Error| DataFusionError::External(error.into());
             let spent = || {
-                error!(Invalid, "the input {name} is a stream, and has been read already; pass a table or a data frame")
+                error!(Invalid, "the input {name} is a stream, and has been read already; pass a table or a data frame to a statement that reads it twice, or may after a conflict")
             };
             for batch in batches.ok_or_else(|| external(spent()))? {
-                let batch = batch.map_err(|cause| external(error!(Invalid, "the input {name} failed: {cause}")))?;
+                let batch = batch.and_then(|batch| retype::batch(&batch, &schema)).map_err(|cause| external(error!(Invalid, "the input {name} failed: {cause}")))?;
                 for start in (0..batch.num_rows()).step_by(BATCH_ROWS) {
                     if sender.blocking_send(Ok(batch.slice(start, BATCH_ROWS.min(batch.num_rows() - start)))).is_err() {
                         return Ok(());

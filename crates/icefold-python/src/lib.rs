@@ -1,8 +1,10 @@
 //! The native part of the Python package. `python/icefold` has the interface that users see.
 
 mod errors;
+mod exiting;
 mod inputs;
 mod results;
+mod retype;
 mod session;
 mod waiting;
 
@@ -41,6 +43,7 @@ fn quote_sort_column(column: &str) -> String {
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.py().import("atexit")?.call_method1("register", (wrap_pyfunction!(exiting::before_exit, module)?,))?;
     module.add_class::<session::Session>()?;
     module.add_class::<results::Rows>()?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;

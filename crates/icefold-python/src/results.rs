@@ -7,13 +7,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ffi::FFI_ArrowSchema;
 use arrow::ffi_stream::FFI_ArrowArrayStream;
 use datafusion::error::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
-use futures::TryStreamExt;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::{StreamExt, TryStreamExt};
 use icefold_base::error;
 use parking_lot::Mutex;
 use pyo3::exceptions::PyKeyboardInterrupt;
@@ -21,6 +22,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::errors::{exception, of_datafusion};
+use crate::retype;
 use crate::waiting::Engine;
 
 /// How much of a result is read at once.
@@ -37,7 +39,15 @@ pub(crate) struct Start {
 
 impl Start {
     pub(crate) async fn read(batches: SendableRecordBatchStream) -> (Self, Option<DataFusionError>) {
-        Self::up_to(HELD_BYTES, batches).await
+        // PyArrow cannot filter or sort views of strings, and so neither can pandas.
+        let schema = retype::schema(&batches.schema(), &|kind| match kind {
+            DataType::Utf8View => Some(DataType::Utf8),
+            DataType::BinaryView => Some(DataType::Binary),
+            _ => None,
+        });
+        let to = schema.clone();
+        let plain = batches.map(move |batch| Ok(retype::batch(&batch?, &to)?));
+        Self::up_to(HELD_BYTES, Box::pin(RecordBatchStreamAdapter::new(schema, plain))).await
     }
 
     async fn up_to(most: usize, mut batches: SendableRecordBatchStream) -> (Self, Option<DataFusionError>) {

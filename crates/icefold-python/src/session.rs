@@ -94,7 +94,8 @@ impl Session {
 
     /// Gives `data` a name in the current namespace. If `is_kept`, its rows are taken now, and can be read many times.
     fn register(&self, py: Python<'_>, name: &str, data: &Bound<'_, PyAny>, is_kept: bool) -> PyResult<()> {
-        let table: Arc<dyn TableProvider> = inputs::table(name, data, is_kept)?;
+        let zone = self.engine.ctx.copied_config().options().execution.time_zone.clone();
+        let table: Arc<dyn TableProvider> = inputs::table(name, data, is_kept, zone.as_deref().unwrap_or("+00:00"))?;
         self.unregister(name)?;
         let (ctx, current) = (self.engine.ctx.clone(), self.engine.ctx.copied_config().options().catalog.clone());
         let (wanted, place) =

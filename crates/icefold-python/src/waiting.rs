@@ -13,6 +13,7 @@ use tokio::runtime::{Handle, Runtime};
 use tokio_util::sync::CancellationToken;
 
 use crate::errors::exception;
+use crate::exiting::Waiter;
 
 /// How soon Ctrl-C is noticed.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -97,10 +98,17 @@ impl Engine {
             }
             sender.send(outcome).ok();
         });
-        let mut raised = None;
+        let (mut raised, waiter) = (None, Waiter::new());
         loop {
-            let own: &mut Receiver<_> = &mut receiver;
-            let answer = py.detach(move || own.recv_timeout(PATIENCE));
+            let (own, waiter, cancel): (&mut Receiver<_>, _, _) = (&mut receiver, &waiter, &cancel);
+            let answer = py.detach(move || {
+                let answer = own.recv_timeout(PATIENCE);
+                waiter.stop_if_exiting(|| {
+                    cancel.cancel();
+                    own.recv().ok();
+                });
+                answer
+            });
             if raised.is_none() {
                 raised = py.check_signals().and_then(|()| self.tell(py)).err().inspect(|_| cancel.cancel());
             }

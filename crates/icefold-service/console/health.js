@@ -18,8 +18,13 @@ export function dueList({ due, advice }, action = () => null) {
       "li",
       {},
       badge(work, "warn"),
-      h("span", {}, reason, size > 0 && muted(` · rewrites ${bytes(size)}`)),
-      action(statement),
+      h(
+        "span",
+        {},
+        reason,
+        size > 0 && muted(` · rewrites ${bytes(size)}`),
+        action(statement),
+      ),
     );
   const all = [...due, ...advice];
   return all.length > 0 && h("ul", { class: "due" }, all.map(item));

@@ -26,6 +26,7 @@ export function optimizePanel({ table, readOnly, onStarted, onCancel }) {
   const warning = h("div", {});
   let keys = [];
   let summary = null;
+  let uuid = null;
   let startedAt = 0;
   let starting = false;
   /** The table's run under way, whoever started it. */
@@ -62,7 +63,10 @@ export function optimizePanel({ table, readOnly, onStarted, onCancel }) {
     return `${curves[0].input.checked ? "ZORDER" : "HILBERT"} BY ${keys.join(", ")}`;
   }
 
-  function updateTable({ table, plot }) {
+  function updateTable({ table, table_uuid, plot }) {
+    // What was done to a table says nothing of a new one of its name.
+    if (uuid !== null && uuid !== table_uuid && !readOnly) show(outcome);
+    uuid = table_uuid;
     summary = table;
     show(standard.detail, table.figures?.layout);
     updateKeys(plot);

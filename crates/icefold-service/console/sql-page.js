@@ -71,7 +71,7 @@ function newWorkbench() {
     draw();
     try {
       const max_rows = Number(rowLimit.value);
-      const { results } = await api.post("sql", { sql, id: query.id, max_rows });
+      const { results } = await api.post("sql", { sql, id: query.id, once: true, max_rows });
       show(
         output,
         results.length ? results.map(resultCard) : banner("", "There was no statement."),

@@ -61,8 +61,9 @@ function exports(result) {
 
 /** What became of a run's statements, given its error. */
 export function scriptOutcome({ kind, script, results }) {
-  // Without a kind the answer is not the server's own, but a proxy's or none.
-  if (!kind) {
+  // Without a kind the answer is not the server's own, but a proxy's or none. A browser sends
+  // a request again when its answer is lost.
+  if (!kind || kind === "repeated") {
     return banner(
       "warn",
       "No answer came, so any of the statements may have run and committed. ",

@@ -7,7 +7,7 @@ import { bar, button, muted } from "./widgets.js";
 
 export function suggestion({ table, suggestion: suggested }, { readOnly, onKeys }) {
   if (table.figures?.layout === "CLUSTER BY AUTO") {
-    return h("p", { class: "muted" }, "It needs none: its files are cut for its workload.");
+    return h("p", { class: "muted" }, "None: CLUSTER BY AUTO goes by the workload.");
   }
   if (!suggested) {
     return h(

@@ -44,7 +44,7 @@ export function snapshotList({ snapshots }) {
     { title: "Operation", cell: ({ operation }) => operation, class: "optional" },
     { title: "Data files", cell: change("data-files"), class: "number optional" },
     { title: "Rows", cell: change("records"), class: "number optional" },
-    { title: "Total rows", cell: total("total-records", count), class: "number optional" },
+    { title: "Rows in files", cell: total("total-records", count), class: "number optional" },
     { title: "Total size", cell: total("total-files-size", bytes), class: "number optional" },
     { title: "Committed", cell: ({ committed_at }) => when(committed_at), class: "number" },
   ];

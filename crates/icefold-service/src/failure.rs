@@ -14,6 +14,8 @@ pub(crate) enum Kind {
     /// A query has worked for as long as it may.
     TooSlow,
     Busy,
+    /// A request that must run only once has come again.
+    Repeated,
 }
 
 #[derive(Debug, Clone)]

@@ -12,6 +12,7 @@ mod log;
 mod metrics;
 mod options;
 mod postgres;
+mod seen_ids;
 mod service;
 mod session;
 mod tables;

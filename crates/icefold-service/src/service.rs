@@ -20,6 +20,7 @@ use crate::failure::{Failure, Kind, Result};
 use crate::history::History;
 use crate::learning::Learning;
 use crate::metrics::Counters;
+use crate::seen_ids::SeenIds;
 use crate::tables::registry::Registry;
 use crate::tables::watched::Shared;
 
@@ -39,6 +40,7 @@ pub(crate) struct Service {
     pub(crate) counters: Counters,
     pub(crate) query_places: Arc<Semaphore>,
     cancellable: Mutex<HashMap<String, CancellationToken>>,
+    pub(crate) seen_ids: SeenIds,
     pub(crate) stopping: CancellationToken,
     pub(crate) tasks: TaskTracker,
 }
@@ -72,6 +74,7 @@ impl Service {
             counters: Counters::new().map_err(|cause| icefold_base::error!(Internal, "{cause}"))?,
             query_places: Arc::new(Semaphore::new(options.max_queries)),
             cancellable: Mutex::default(),
+            seen_ids: SeenIds::default(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
             options,

@@ -204,7 +204,13 @@ class Connection:
         with self._working() as session:
             if len(session.split(sql)) > 1:
                 raise InvalidError("where must be one condition")
-            return OptimizeResult(**json.loads(self.sql(sql, parameters)._rows.first_as_json()))
+            try:
+                result = self.sql(sql, parameters)
+            except Error as error:
+                # The caller has never seen that SQL.
+                error.line = error.column = None
+                raise
+            return OptimizeResult(**json.loads(result._rows.first_as_json()))
 
     def register(self, name: str, data: ArrowStream) -> None:
         """Lets statements read `data` as the table `name` of the current namespace.

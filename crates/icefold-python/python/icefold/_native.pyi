@@ -2,6 +2,16 @@ from typing import Protocol, final
 
 from icefold.errors import Error
 
+__all__ = [
+    "Rows",
+    "Session",
+    "__version__",
+    "quote_name",
+    "quote_sort_column",
+    "quote_text",
+    "run_command",
+]
+
 __version__: str
 
 class _Watcher(Protocol):

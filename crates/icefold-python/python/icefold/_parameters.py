@@ -94,7 +94,10 @@ def literal(value: object, is_spark: bool) -> str:
             return f"X'{value.hex}'"
         case numbers.Integral():
             whole = int(value)
-            return str(whole) if -(2**63) <= whole < 2**63 else _decimal(decimal.Decimal(whole))
+            if not -(2**63) <= whole < 2**63:
+                return _decimal(decimal.Decimal(whole))
+            # The sign must not bind to what follows the parameter, such as a cast.
+            return f"({whole})" if whole < 0 else str(whole)
         case decimal.Decimal():
             return _decimal(value)
         case float():

@@ -52,6 +52,8 @@ class Result:
 
     def to_pylist(self) -> list[dict[str, Any]]:
         """All rows, each as a dictionary. It needs PyArrow."""
+        if len(set(self.columns)) < len(self.columns):
+            raise ValueError("some columns share a name; give each its own with AS")
         rows: list[dict[str, Any]] = self.to_arrow().to_pylist()
         return rows
 

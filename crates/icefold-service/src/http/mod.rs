@@ -72,6 +72,7 @@ impl Failure {
             Kind::ReadOnly => (StatusCode::FORBIDDEN, "read-only"),
             Kind::TooSlow => (StatusCode::UNPROCESSABLE_ENTITY, "too-slow"),
             Kind::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too-large"),
+            Kind::Repeated => (StatusCode::CONFLICT, "repeated"),
             Kind::Busy => (StatusCode::TOO_MANY_REQUESTS, "busy"),
             Kind::Engine(ErrorKind::Invalid) | Kind::InFailedBlock => (StatusCode::BAD_REQUEST, "invalid"),
             Kind::Engine(ErrorKind::Unsupported) => (StatusCode::BAD_REQUEST, "unsupported"),

@@ -13,7 +13,7 @@ use serde_json::{Number, Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::request::{Body, Shared, read_body};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Kind, Result};
 use crate::session::{Session, works_as_it_goes};
 
 /// For all the statements of a request together, as is the next.
@@ -27,6 +27,8 @@ const MAX_EXACT: u64 = (1 << 53) - 1;
 struct Asked {
     sql: String,
     id: Option<String>,
+    #[serde(default)]
+    once: bool,
     max_rows: Option<usize>,
 }
 
@@ -39,6 +41,13 @@ struct Room {
 
 pub(super) async fn run(State(service): Shared, body: Body) -> Result<(StatusCode, Json<Value>)> {
     let asked: Asked = read_body(body)?;
+    match &asked.id {
+        Some(id) if asked.once && !service.seen_ids.insert(id) => {
+            return Err(Failure::new(Kind::Repeated, "this request came before, and is not run again"));
+        }
+        None if asked.once => bail!(Invalid, "once needs an id"),
+        _ => {}
+    }
     let session = Session::new(&service, "http")?;
     let pieces = icefold_sql::script::split(&asked.sql, session.dialect());
     if pieces.is_empty() {

@@ -11,7 +11,7 @@ pub(super) const DRIVER_SETTINGS: [&str; 5] =
 /// PostgreSQL's own, of which `pg_settings` has the values.
 const SHOWN_SETTINGS: &str = "CLIENT_ENCODING DATESTYLE DEFAULT_TRANSACTION_ISOLATION INTEGER_DATETIMES \
     MAX_IDENTIFIER_LENGTH SEARCH_PATH SERVER_ENCODING SERVER_VERSION SERVER_VERSION_NUM STANDARD_CONFORMING_STRINGS \
-    TRANSACTION_ISOLATION";
+    TIMEZONE TRANSACTION_ISOLATION";
 const TRANSACTION_WORDS: &str =
     ", TRANSACTION WORK ISOLATION LEVEL SERIALIZABLE REPEATABLE READ COMMITTED UNCOMMITTED ONLY WRITE NOT DEFERRABLE";
 
@@ -59,7 +59,10 @@ pub(super) enum Command {
     /// One of PostgreSQL's settings, and a query that gives it.
     Show(String),
     /// `SET search_path`, and the `USE` that it stands for.
-    Use(String),
+    Use {
+        statement: String,
+        has_more: bool,
+    },
     /// `SAVEPOINT` or `RELEASE`. Drivers wrap their own queries in these. Nothing can be rolled back to one.
     Savepoint(&'static str),
     /// One of PostgreSQL's own that cannot be obeyed, and why.
@@ -108,14 +111,22 @@ impl Command {
                     Self::SetTransaction(Some(is_on))
                 }
             }
-            ["SET", "SEARCH_PATH", "=" | "TO", _] | ["SET", "SESSION", "SEARCH_PATH", "=" | "TO", _]
-                if let Some(Token::Word(Word { value, .. }) | Token::SingleQuotedString(value)) = tokens.last() =>
-            {
-                Self::Use(format!("USE {}", icefold_sql::quote_name(value)))
+            ["SET", "SEARCH_PATH", "=" | "TO", ref path @ ..]
+            | ["SET", "SESSION", "SEARCH_PATH", "=" | "TO", ref path @ ..] => {
+                match &tokens[tokens.len() - path.len()..] {
+                    [Token::Word(Word { value, .. }) | Token::SingleQuotedString(value), more @ ..]
+                        if more.iter().step_by(2).all(|token| *token == Token::Comma) =>
+                    {
+                        Self::Use {
+                            statement: format!("USE {}", icefold_sql::quote_name(value)),
+                            has_more: !more.is_empty(),
+                        }
+                    }
+                    _ => Self::Refused(
+                        "search_path takes a namespace; write USE catalog.namespace for that of another catalog",
+                    ),
+                }
             }
-            ["SET", "SEARCH_PATH", ..] | ["SET", "SESSION", "SEARCH_PATH", ..] => Self::Refused(
-                "search_path takes one namespace; write USE catalog.namespace for that of another catalog",
-            ),
             ["ROLLBACK", "TO", ..] => {
                 Self::Refused("nothing can be rolled back to a savepoint, since every statement commits by itself")
             }

@@ -211,7 +211,7 @@ impl Connection {
                         cursor.columns.check_against(&described)?;
                         // A client that fetches only some rows must not leave the other tables undone.
                         while goes_on && let Some(batch) = self.next_batch(&mut cursor.running).await? {
-                            self.transaction.note_write();
+                            self.transaction.note_partial_write();
                             cursor.held.push_back(batch);
                         }
                         self.send_rows(cursor, max_rows).await?
@@ -235,8 +235,11 @@ impl Connection {
                 }
                 tag
             }
-            Command::Use(statement) => {
+            Command::Use { statement, has_more } => {
                 self.run_for_count(&statement).await?;
+                if has_more {
+                    self.wire.notify("only the first namespace of search_path is searched".into()).await?;
+                }
                 "SET".into()
             }
             Command::Refused(why) => bail!(Unsupported, "{why}"),

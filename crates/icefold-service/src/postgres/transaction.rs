@@ -13,6 +13,7 @@ pub(super) struct Transaction {
     is_block: bool,
     access: Access,
     has_written: bool,
+    is_partway: bool,
     has_failed: bool,
     /// As each transaction begins.
     is_read_only_by_default: bool,
@@ -47,8 +48,13 @@ impl Transaction {
         Ok(())
     }
 
+    /// For a statement that has committed a part of its work, and may yet fail.
+    pub(super) fn note_partial_write(&mut self) {
+        self.is_partway = true;
+    }
+
     pub(super) fn note_write(&mut self) {
-        self.has_written = true;
+        (self.has_written, self.is_partway) = (true, false);
     }
 
     /// Takes note of `failure`, and gives it as the client should read it.
@@ -57,6 +63,7 @@ impl Transaction {
         if self.has_written && failure.kind != Kind::InFailedBlock {
             failure.message += "; the writes before this statement stay committed";
         }
+        self.has_written |= std::mem::take(&mut self.is_partway);
         self.has_written |= failure.kind == Kind::Engine(icefold_base::ErrorKind::CommitUnknown);
         failure
     }

@@ -108,7 +108,7 @@ pub(super) fn describe(severity: &str, failure: &Failure) -> ErrorInfo {
         Kind::InFailedBlock => "25P02",
         Kind::TooSlow => "57014",
         Kind::TooLarge => "54000",
-        Kind::Busy => "53000",
+        Kind::Busy | Kind::Repeated => "53000",
         Kind::Engine(ErrorKind::Invalid) if failure.place.is_some() => "42601",
         Kind::Engine(ErrorKind::Invalid) => "42000",
         Kind::Engine(ErrorKind::NotFound) => "42704",

@@ -1,8 +1,10 @@
 //! Avro files: a header, then compressed blocks of records.
 
+use std::cell::RefCell;
 use std::io::{Read, Write};
 
 use bytes::Bytes;
+use flate2::{Decompress, FlushDecompress, Status};
 use icefold_base::{Error, Result, bail, error};
 
 use super::{Decoder, Encoder, Schema};
@@ -52,8 +54,7 @@ impl Codec {
         match self {
             Self::Null => out.extend_from_slice(block),
             Self::Deflate => {
-                let mut rest = block;
-                flate2::bufread::DeflateDecoder::new(&mut rest).take(MAX_BLOCK_BYTES).read_to_end(out).ok()?;
+                let rest = inflate(block, out)?;
                 (rest.is_empty() || adler2::adler32_slice(out).to_be_bytes().starts_with(rest)).then_some(())?;
             }
             Self::Snappy => {
@@ -67,6 +68,27 @@ impl Codec {
         }
         Some(())
     }
+}
+
+/// Gives what follows the stream in `block`.
+fn inflate<'a>(block: &'a [u8], out: &mut Vec<u8>) -> Option<&'a [u8]> {
+    thread_local! {
+        /// PyIceberg writes a block for each record, and making one of these takes longer than such a block does.
+        static INFLATER: RefCell<Decompress> = RefCell::new(Decompress::new(false));
+    }
+    INFLATER.with_borrow_mut(|inflater| {
+        inflater.reset(false);
+        while (out.len() as u64) < MAX_BLOCK_BYTES {
+            out.reserve(out.len().max(block.len()).max(1024));
+            let (read, written) = (inflater.total_in(), out.len());
+            match inflater.decompress_vec(block.get(read as usize..)?, out, FlushDecompress::None).ok()? {
+                Status::StreamEnd => return block.get(inflater.total_in() as usize..),
+                _ if (read, written) == (inflater.total_in(), out.len()) => break,
+                _ => {}
+            }
+        }
+        None
+    })
 }
 
 /// What comes before a file's blocks.

@@ -1,5 +1,6 @@
 //! A writer's schema, reduced to what decoding needs.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -32,9 +33,19 @@ pub struct Field {
 
 impl Schema {
     pub(crate) fn parse(text: &[u8]) -> Result<Self> {
-        let json = serde_json::from_slice(text).ok();
-        json.and_then(|json| Self::from_json(&json, &mut HashMap::new()))
-            .ok_or_else(|| error!(Corrupt, "its Avro schema cannot be read"))
+        thread_local! {
+            /// A table's manifests share a schema, whose text may well be longer than their entries.
+            static LAST: RefCell<Option<(Vec<u8>, Schema)>> = const { RefCell::new(None) };
+        }
+        LAST.with_borrow_mut(|last| {
+            if let Some((_, schema)) = last.as_ref().filter(|last| last.0 == text) {
+                return Ok(schema.clone());
+            }
+            let json = serde_json::from_slice(text).ok();
+            let schema = json.and_then(|json| Self::from_json(&json, &mut HashMap::new()));
+            let schema = schema.ok_or_else(|| error!(Corrupt, "its Avro schema cannot be read"))?;
+            Ok(last.insert((text.into(), schema)).1.clone())
+        })
     }
 
     fn from_json(json: &Json, named: &mut HashMap<String, Schema>) -> Option<Self> {

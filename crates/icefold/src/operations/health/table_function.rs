@@ -5,8 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::execution::SessionState;
-use futures::{StreamExt, stream};
-use icefold_base::resources::Resources;
+use icefold_base::resources::{Resources, run_all};
 use icefold_base::{ErrorKind, bail, error};
 use icefold_sql::ast::{AllTables, Name};
 
@@ -89,14 +88,14 @@ async fn judge(listed: &Listed, resources: &Resources) -> Result<Option<Assessme
 
 async fn rows(state: SessionState, name: Option<Name>) -> Result<RecordBatch> {
     let resources = resources(&state.task_ctx());
-    let judged = stream::iter(tables(&state, name).await?).map(|listed| {
+    let each = tables(&state, name).await?.into_iter().map(|listed| {
         let resources = resources.clone();
         async move {
             let outcome = judge(&listed, &resources).await.map_err(|failure| failure.message());
-            Some((listed.name().to_string(), outcome.transpose()?))
+            Ok(outcome.transpose().map(|outcome| (listed.name().to_string(), outcome)))
         }
     });
-    let judged: Vec<Option<Judged>> = judged.buffer_unordered(TABLES_AT_ONCE).collect().await;
+    let judged: Vec<Option<Judged>> = run_all(each.collect(), TABLES_AT_ONCE).await?;
     let mut judged = Vec::from_iter(judged.into_iter().flatten());
     // As the console lists them: failing tables first, and then by rising health.
     judged.sort_by_cached_key(|(name, outcome)| (outcome.as_ref().ok().map(|found| found.health), name.clone()));

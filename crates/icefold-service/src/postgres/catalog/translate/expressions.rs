@@ -80,7 +80,7 @@ impl Translator {
                 Sql(format!("(- {sql})"), kind)
             }
             Expr::Case { operand, conditions, else_result, .. } => self.case(operand, conditions, else_result)?,
-            Expr::Subquery(query) => Sql(self.subquery(query)?, None),
+            Expr::Subquery(query) => Sql(self.subquery(query)?, self.first_type.take()),
             Expr::Substring { expr, substring_from: Some(from), substring_for, .. } if string_in(from).is_none() => {
                 Sql(
                     format!("substr({})", self.list([expr, from].into_iter().chain(substring_for).map(|own| &**own))?),

@@ -45,6 +45,8 @@ struct Translator {
     types: HashMap<String, DataType>,
     /// Of the first select list of the outermost query, unless it has a `*`.
     outermost: Option<Vec<Option<DataType>>>,
+    /// Of the first item of the latest select list.
+    first_type: Option<DataType>,
     depth: usize,
     /// Whether the current SELECT reads columns or comments.
     reads_details: bool,

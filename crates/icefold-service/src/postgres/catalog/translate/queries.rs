@@ -115,6 +115,7 @@ impl Translator {
         };
         let from = self.joined(&select.from, Self::tables)?;
         let mut sql = format!("SELECT {distinct}{}", self.select_list(&select.projection)?);
+        let first_type = self.first_type.take();
         let GroupByExpr::Expressions(groups, _) = &select.group_by else { return unsupported("GROUP BY ALL") };
         let clauses = [
             ("FROM", from),
@@ -129,7 +130,7 @@ impl Translator {
             let choice = self.choice_of_tables(select)?;
             self.needs.details.extend(choice);
         }
-        self.reads_details = outer_reads;
+        (self.reads_details, self.first_type) = (outer_reads, first_type);
         Ok(sql)
     }
 
@@ -156,6 +157,7 @@ impl Translator {
             types.iter_mut().for_each(|types| types.push(kind.clone()));
             Ok(format!("{sql} AS {}", quoted(&name)))
         })?;
+        self.first_type = types.iter().flatten().next().cloned().flatten();
         if self.depth == 0 {
             self.outermost.get_or_insert(types.unwrap_or_default());
         }
