@@ -2,13 +2,22 @@
 
 import io
 import logging
-import sqlite3
-from contextlib import closing, redirect_stderr
+import subprocess
+import sys
+from contextlib import redirect_stderr
 
 import pyarrow as pa
 import pytest
 
 ROWS = 100
+# In another process, since two copies of SQLite in one do not see each other's locks.
+HOLD = """
+import sqlite3, sys
+catalog = sqlite3.connect(sys.argv[1])
+catalog.execute("BEGIN IMMEDIATE")
+print(flush=True)
+sys.stdin.read()
+"""
 
 
 @pytest.fixture
@@ -22,15 +31,10 @@ def connect(icefold, table, warehouse):
 
     Progress is reported at intervals, and so a quick rewrite has none.
     """
-    with closing(sqlite3.connect(warehouse.path / "catalog.db")) as catalog:
-
-        def held(**settings):
-            db = icefold.connect(warehouse.path, **settings)
-            db.sql(f"DESCRIBE {table}")
-            catalog.execute("BEGIN IMMEDIATE")
-            return db, catalog.rollback
-
-        yield held
+    command = [sys.executable, "-c", HOLD, warehouse.path / "catalog.db"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline() == b"\n"
+        yield lambda **settings: (icefold.connect(warehouse.path, **settings), holder.stdin.close)
 
 
 def test_a_function_hears_of_progress(connect, icefold, table):

@@ -42,6 +42,12 @@ def sum_of_ids(frame):
     return pc.sum(pa.table(frame)["id"]).as_py()
 
 
+@pytest.fixture
+def fails_late(icefold, warehouse):
+    """On one thread, where the last row cannot overtake the first 64 MB."""
+    return icefold.connect(warehouse.path, threads=1).sql(FAILS_LATE)
+
+
 @pytest.fixture(scope="module")
 def table(warehouse):
     return warehouse.create(pa.Table.from_pylist(ROWS))
@@ -151,15 +157,13 @@ def test_a_large_result_goes_on_beside_other_statements_and_after_closing(db):
 
 
 @pytest.mark.parametrize("library", CONSUMERS)
-def test_a_late_failure_is_not_taken_for_the_end(library, db):
-    result = db.sql(FAILS_LATE)
+def test_a_late_failure_is_not_taken_for_the_end(library, fails_late):
     with pytest.raises(Exception, match="Divide by zero"):
-        CONSUMERS[library](result)
+        CONSUMERS[library](fails_late)
 
 
-def test_a_late_failure_is_typed_and_leaves_no_partial_result(db, icefold):
-    result = db.sql(FAILS_LATE)
+def test_a_late_failure_is_typed_and_leaves_no_partial_result(fails_late, icefold):
     with pytest.raises(icefold.InvalidError, match="Divide by zero"):
-        result.to_arrow()
+        fails_late.to_arrow()
     with pytest.raises(icefold.InvalidError):
-        result.to_arrow()
+        fails_late.to_arrow()
