@@ -229,6 +229,7 @@ def test_a_script_with_a_slip_runs_nothing(wrong, status, named, column, server,
         ("GET", "runs?limit=many", None, 400),
         ("POST", "sql", b"{", 400),
         ("POST", "sql", {"query": "SELECT 1"}, 400),
+        ("POST", "sql", {"sql": "SELECT 1", "once": True}, 400),
         ("POST", "optimize", {"table": "db.missing"}, 404),
         ("POST", "optimize", {"table": "db.crumbs", "keys": ["id; DROP TABLE db.crumbs"]}, 404),
         ("POST", "optimize", {"table": "db.crumbs", "keys": ["id"], "curve": "peano"}, 400),
@@ -238,6 +239,17 @@ def test_a_wrong_request_gets_an_error_in_json(method, path, body, status, serve
     reply = server.request(method, f"/api/v1/{path}", body)
     assert reply.error(status)
     assert reply.json()["error"]["kind"]
+
+
+def test_a_request_to_run_once_is_refused_the_second_time(server, warehouse):
+    name = warehouse.create(DATA.select(["id"]).slice(0, 1))
+    body = {"sql": f"INSERT INTO {name} VALUES (1)", "id": "twice", "once": True}
+    server.post("sql", **body)
+    reply = server.request("POST", "/api/v1/sql", body)
+    assert (reply.status, reply.json()["error"]["kind"]) == (409, "repeated")
+    assert len(warehouse.rows(name)) == 2
+    server.post("sql", **body | {"once": False})
+    assert len(warehouse.rows(name)) == 3
 
 
 def running(server):

@@ -164,14 +164,15 @@ def test_a_cancelled_script_says_what_committed(page, server, ids):
     assert ids() == [1, 2]
 
 
-def test_a_lost_answer_says_that_the_statement_may_have_run(browser, server, ids):
+@pytest.mark.parametrize("times", [1, None], ids=["once", "always"])
+def test_a_lost_answer_says_that_the_statement_may_have_run(times, browser, server, ids):
     with (
         closing(Proxy(server.http_port)) as proxy,
-        console(browser, proxy.url, tolerated=[NO_ANSWER]) as page,
+        console(browser, proxy.url, tolerated=[NO_ANSWER, 409]) as page,
     ):
         sign_in(page)
         go_to(page, "SQL")
-        proxy.layers.append(Fault(matching("POST", "/sql$"), applied(reset)))
+        proxy.layers.append(Fault(matching("POST", "/sql$"), applied(reset), times))
         run(page, "INSERT INTO t VALUES (1)")
         expect(page.locator(".banner.warn")).to_contain_text("may have run and committed")
     # Chromium sends a request again by itself when a connection that it has used before is reset.
