@@ -133,7 +133,7 @@ def test_a_dropped_table_leaves_nothing_to_its_namesake(page, server, warehouse,
     expect(figure(page, "Rows")).to_have_text("7")
     expect(page.get_by_role("alert")).to_have_count(0)
     expect(panel(page, "Runs")).to_contain_text("No runs yet")
-    expect(outcome(page)).to_be_empty()
+    expect(outcome(page)).to_be_hidden()
 
 
 def test_optimize_goes_by_the_keys_that_were_plotted(page, server, warehouse):
