@@ -232,6 +232,44 @@ def test_an_importer_that_cannot_be_read_stops_the_purge(icefold, warehouse, tmp
     assert (ids(warehouse, "db.t"), files_under(tmp_path)) == ([1], before)
 
 
+@pytest.mark.parametrize("what", ["metadata", "manifest list", "manifest"])
+def test_an_importer_that_cannot_be_read_keeps_its_files(what, icefold, warehouse, tmp_path):
+    create(warehouse, "db.t", 1)
+    other, lent = create(warehouse, "db.other"), data_files(warehouse, "db.t")
+    other.add_files([file.as_uri() for file in lent])
+    icefold.sql("OPTIMIZE db.t FULL")
+    snapshot = other.current_snapshot()
+    locations = {
+        "metadata": other.metadata_location,
+        "manifest list": snapshot.manifest_list,
+        "manifest": snapshot.manifests(other.io)[0].manifest_path,
+    }
+    file = local(locations[what])
+    content = file.read_bytes()
+    expiry = f"CALL system.expire_snapshots('db.t', {EVERYTHING})"
+    for sql in (expiry, "CALL system.remove_orphan_files('db.t')"):
+        age(*files_under(tmp_path))
+        file.unlink()
+        if what == "metadata":
+            file.write_bytes(content[:-20])
+        assert "db.other" in icefold.error(sql)
+        file.write_bytes(content)
+        # After this, the files that it lent are orphans of db.t.
+        icefold.sql(expiry)
+    assert ids(warehouse, "db.other") == [1]
+
+
+def test_vacuum_keeps_the_history_of_a_table_that_has_lost_a_file(icefold, warehouse, tmp_path):
+    create(warehouse, "db.t", 1, 2)
+    icefold.sql("OPTIMIZE db.t FULL")
+    (current,) = data_files(warehouse, "db.t")
+    current.unlink()
+    before = files_under(tmp_path)
+
+    assert "no file was deleted" in icefold.error("VACUUM db.t RETAIN 0 HOURS")
+    assert files_under(tmp_path) == before
+
+
 @pytest.mark.parametrize("sql", ["CALL system.remove_orphan_files('db.t')", "VACUUM db.t"])
 def test_a_table_that_once_kept_its_data_here(sql, icefold, warehouse, tmp_path):
     table = create(warehouse, "db.t", 1)

@@ -19,3 +19,4 @@ mod sql;
 
 pub use open::{open, sqlite_file};
 pub use sql::SqlCatalog;
+pub use sql::hosts_sqlite::{HostsSqlite, SqliteAnswer, SqliteFailure, SqliteStatement, use_hosts_sqlite};

@@ -6,6 +6,7 @@ mod inputs;
 mod results;
 mod retype;
 mod session;
+mod sqlite;
 mod waiting;
 
 use std::ffi::OsString;

@@ -43,6 +43,10 @@ impl Start {
         let schema = retype::schema(&batches.schema(), &|kind| match kind {
             DataType::Utf8View => Some(DataType::Utf8),
             DataType::BinaryView => Some(DataType::Binary),
+            // Polars knows only offsets of whole hours. The instants stay the same.
+            DataType::Timestamp(unit, Some(zone)) if zone.starts_with(['+', '-']) && !zone.ends_with("00") => {
+                Some(DataType::Timestamp(*unit, Some("UTC".into())))
+            }
             _ => None,
         });
         let to = schema.clone();

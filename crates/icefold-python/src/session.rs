@@ -37,6 +37,7 @@ impl Session {
         catalog: Option<(String, HashMap<String, String>)>,
         watcher: Py<PyAny>,
     ) -> PyResult<Self> {
+        icefold_catalog::use_hosts_sqlite(crate::sqlite::run);
         let heard = Arc::new(Heard::default());
         let opened = py.detach(|| icefold_cli::embedded::open(&flags, catalog, heard.clone()));
         let (runtime, ctx) = opened.map_err(exception)?;

@@ -1,7 +1,9 @@
 """Ctrl-C, threads and forks. What could hang runs in a process of its own."""
 
 import signal
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pyarrow as pa
 import pytest
@@ -118,3 +120,22 @@ def test_threads_that_share_a_connection_keep_their_own_inputs(db):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(ask, range(20))) == [[{"a": 2 * n}] for n in range(20)]
+
+
+def test_a_commit_waits_for_a_lock_that_python_holds_on_the_catalog(icefold, tmp_path):
+    """Another copy of SQLite in the process would not see the lock, and PyIceberg's commit."""
+    db = icefold.connect(tmp_path)
+    db.sql("CREATE TABLE t (a INT)")
+    count = "SELECT count(*) FROM iceberg_tables"
+    with closing(sqlite3.connect(tmp_path / "catalog.db")) as other, ThreadPoolExecutor() as pool:
+        other.execute("BEGIN IMMEDIATE")
+        other.execute("UPDATE iceberg_tables SET previous_metadata_location = 'other'")
+        created = pool.submit(db.sql, "CREATE TABLE u (a INT)")
+        wait_until(lambda: list(tmp_path.glob("default/u*/metadata/*.json")))
+        with pytest.raises(TimeoutError):
+            created.result(timeout=0.5)
+        other.commit()
+        created.result()
+        assert other.execute(count).fetchall() == [(2,)]
+        changed = f"{count} WHERE previous_metadata_location = 'other'"
+        assert other.execute(changed).fetchall() == [(1,)]

@@ -548,6 +548,21 @@ def test_a_rollback_that_cannot_undo_a_write_is_an_error(write, connection, ware
     connection.execute("BEGIN; SELECT 1; ROLLBACK")
 
 
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "OPTIMIZE {} OPTIONS ('dry-run' = 'true')",
+        "VACUUM {} DRY RUN",
+        "CALL system.remove_orphan_files('{}', dry_run => true)",
+        "OPTIMIZE ALL TABLES IN db LIKE 'none' DRY RUN",
+    ],
+)
+def test_a_dry_run_leaves_nothing_to_undo(sql, connection, table):
+    connection.execute("BEGIN")
+    connection.execute(sql.format(table))
+    assert connection.execute("ROLLBACK").statusmessage == "ROLLBACK"
+
+
 def test_psql_runs_nothing_after_an_error_in_a_block(server, warehouse, table):
     script = ["BEGIN", f"INSERT INTO db.missing SELECT * FROM {table}", f"DELETE FROM {table}"]
     script += ["COMMIT", f"SELECT count(*) FROM {table}"]

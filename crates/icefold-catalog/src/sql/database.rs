@@ -10,6 +10,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
 use sqlx::{Connection, PgConnection, PgPool, Row, SqlitePool};
 use tokio::sync::OnceCell;
 
+use super::hosts_sqlite::{self, HostsSqlite, SqliteAnswer, SqliteStatement};
 use super::postgres_options;
 
 const CREATE_TABLES: &str = "
@@ -34,6 +35,8 @@ pub(super) struct Database {
 enum Server {
     /// The file is made at the first write.
     Sqlite(PathBuf, OnceCell<SqlitePool>),
+    /// The same through the host's library, and whether the catalog's own tables have been made.
+    HostsSqlite(PathBuf, HostsSqlite, OnceCell<()>),
     Postgres(Box<PgConnectOptions>, OnceCell<PgPool>),
 }
 
@@ -81,7 +84,11 @@ impl Database {
     }
 
     pub(super) fn sqlite_at(file: PathBuf, config: &Config) -> Result<Self> {
-        let mut database = Self::new(Server::Sqlite(file, OnceCell::new()), config)?;
+        let server = match hosts_sqlite::library() {
+            Some(library) => Server::HostsSqlite(file, library, OnceCell::new()),
+            None => Server::Sqlite(file, OnceCell::new()),
+        };
+        let mut database = Self::new(server, config)?;
         let query = config.get(&["uri"]).and_then(|uri| uri.split_once('?')).unwrap_or_default().1;
         for (key, value) in form_urlencoded::parse(query.as_bytes()) {
             match (&*key, &*value) {
@@ -98,12 +105,57 @@ impl Database {
         Ok(database)
     }
 
+    async fn make_folder_of(&self, file: &Path) -> Result<()> {
+        let Some(folder) = file.parent().filter(|_| self.creates_tables) else { return Ok(()) };
+        let made = tokio::fs::create_dir_all(folder).await;
+        made.map_err(|cause| error!(Storage, "cannot make the folder {}: {cause}", folder.display()))
+    }
+
+    /// Runs `sql` in the host's SQLite, after making the catalog's own tables if that is still to do.
+    async fn in_host(
+        &self,
+        (file, library, has_tables): (&Path, HostsSqlite, &OnceCell<()>),
+        sql: &'static str,
+        values: &[&str],
+    ) -> Result<SqliteAnswer, Failed> {
+        let mode = if self.is_read_only {
+            "ro"
+        } else if self.creates_tables {
+            "rwc"
+        } else {
+            "rw"
+        };
+        let run = |sql, values: Vec<String>| async move {
+            let statement = SqliteStatement { file: file.into(), mode, sql, values };
+            let outcome = tokio::task::spawn_blocking(move || library(&statement)).await;
+            outcome
+                .unwrap_or_else(|cause| Err((None, cause.to_string())))
+                .map_err(|(code, cause)| of_sqlite(code)(error!(Catalog, "cannot use the catalog {self:?}: {cause}")))
+        };
+        let make_tables = || async {
+            self.make_folder_of(file).await?;
+            for sql in CREATE_TABLES.split_terminator(';').filter(|_| self.creates_tables) {
+                run(sql, Vec::new()).await?;
+            }
+            Ok(())
+        };
+        has_tables.get_or_try_init(make_tables).await.map_err(Failed::Refused)?;
+        run(sql, values.iter().map(ToString::to_string).collect()).await
+    }
+
+    /// The file of a SQLite catalog, if it is still to be made.
+    fn missing_file(&self) -> Option<&Path> {
+        let (file, is_open) = match &self.server {
+            Server::Sqlite(file, pool) => (file, pool.initialized()),
+            Server::HostsSqlite(file, _, has_tables) => (file, has_tables.initialized()),
+            Server::Postgres(..) => return None,
+        };
+        (self.creates_tables && !is_open && !file.exists()).then_some(file)
+    }
+
     async fn sqlite<'a>(&self, file: &Path, pool: &'a OnceCell<SqlitePool>) -> Result<&'a SqlitePool> {
         let connect = || async {
-            if let Some(folder) = file.parent().filter(|_| self.creates_tables) {
-                let made = tokio::fs::create_dir_all(folder).await;
-                made.map_err(|cause| error!(Storage, "cannot make the folder {}: {cause}", folder.display()))?;
-            }
+            self.make_folder_of(file).await?;
             let options = SqliteConnectOptions::new().filename(file).create_if_missing(self.creates_tables);
             let options = options.read_only(self.is_read_only);
             let pool = SqlitePoolOptions::new().max_connections(2).test_before_acquire(false);
@@ -140,11 +192,14 @@ impl Database {
     /// One column of the rows that `sql` selects. Reading never makes a file.
     pub(super) async fn select(&self, sql: &'static str, values: &[&str], column: &str) -> Result<Vec<String>> {
         let texts = match &self.server {
-            Server::Sqlite(file, pool) if self.creates_tables && !pool.initialized() && !file.exists() => {
+            _ if let Some(file) = self.missing_file() => {
                 if let Some(other) = file.ancestors().skip(1).find(|path| path.is_file()) {
                     bail!(Catalog, "cannot use the catalog {}: {} is not a folder", file.display(), other.display());
                 }
                 Ok(Vec::new())
+            }
+            Server::HostsSqlite(file, library, has_tables) => {
+                Ok(self.in_host((file, *library, has_tables), sql, values).await?.texts(column))
             }
             Server::Sqlite(file, pool) => bound!(sql, values)
                 .fetch_all(self.sqlite(file, pool).await?)
@@ -162,6 +217,9 @@ impl Database {
     /// Whether `sql` changed a row.
     pub(super) async fn change(&self, sql: &'static str, values: &[&str]) -> Result<bool, Failed> {
         let changed = match &self.server {
+            Server::HostsSqlite(file, library, has_tables) => {
+                Ok(self.in_host((file, *library, has_tables), sql, values).await?.changed)
+            }
             Server::Sqlite(file, pool) => {
                 let pool = self.sqlite(file, pool).await.map_err(Failed::Refused)?;
                 bound!(sql, values).execute(pool).await.map(|done| done.rows_affected())
@@ -175,11 +233,8 @@ impl Database {
         };
         changed.map(|rows| rows > 0).map_err(|cause| {
             let code = cause.as_database_error().and_then(|cause| cause.code()).unwrap_or_default().into_owned();
-            let failure = match (&self.server, code.parse::<i32>().map(|extended| extended & 0xFF)) {
-                // These are SQLITE_BUSY and SQLITE_IOERR.
-                (Server::Sqlite(..), Ok(5)) => Failed::Busy,
-                (Server::Sqlite(..), Ok(10) | Err(_)) => Failed::Unknown,
-                (Server::Sqlite(..), _) => Failed::Refused,
+            let failure = match &self.server {
+                Server::Sqlite(..) => of_sqlite(code.parse().ok()),
                 _ if ["40001", "40P01"].contains(&code.as_str()) => Failed::Busy,
                 // Bad data, a constraint, a read-only server or a missing right. Any other may come after the commit.
                 _ if ["22", "23", "25", "42"].iter().any(|class| code.starts_with(class)) => Failed::Refused,
@@ -190,11 +245,12 @@ impl Database {
     }
 
     pub(super) async fn has_type_column(&self) -> Result<bool> {
+        const IN_SQLITE: &str = "SELECT name FROM pragma_table_info('iceberg_tables') WHERE name = 'iceberg_type'";
         let sql = match &self.server {
-            Server::Sqlite(file, pool) => {
-                self.sqlite(file, pool).await?;
-                "SELECT name FROM pragma_table_info('iceberg_tables') WHERE name = 'iceberg_type'"
+            Server::HostsSqlite(file, library, has_tables) => {
+                return Ok(!self.in_host((file, *library, has_tables), IN_SQLITE, &[]).await?.rows.is_empty());
             }
+            Server::Sqlite(file, pool) => self.sqlite(file, pool).await.map(|_| IN_SQLITE)?,
             Server::Postgres(..) => {
                 "SELECT attname::text AS name FROM pg_attribute WHERE attrelid = to_regclass('iceberg_tables') AND attname = 'iceberg_type'"
             }
@@ -214,6 +270,16 @@ impl Database {
     }
 }
 
+/// What SQLite's result code says of a change.
+fn of_sqlite(code: Option<i32>) -> fn(Error) -> Failed {
+    // These are SQLITE_BUSY and SQLITE_IOERR.
+    match code.map(|extended| extended & 0xFF) {
+        Some(5) => Failed::Busy,
+        Some(10) | None => Failed::Unknown,
+        _ => Failed::Refused,
+    }
+}
+
 async fn within<T>(limit: Duration, work: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
     tokio::time::timeout(limit, work).await.unwrap_or_else(|_| Err(std::io::Error::other("it does not answer").into()))
 }
@@ -221,7 +287,7 @@ async fn within<T>(limit: Duration, work: impl Future<Output = sqlx::Result<T>>)
 impl std::fmt::Debug for Database {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.server {
-            Server::Sqlite(file, _) => write!(f, "{}", file.display()),
+            Server::Sqlite(file, _) | Server::HostsSqlite(file, ..) => write!(f, "{}", file.display()),
             Server::Postgres(options, _) => {
                 write!(
                     f,

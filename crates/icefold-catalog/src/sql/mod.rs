@@ -1,6 +1,7 @@
 //! The SQL catalog, in the layout that PyIceberg's `SqlCatalog` and Java's `JdbcCatalog` share.
 
 mod database;
+pub(crate) mod hosts_sqlite;
 mod postgres_options;
 
 use std::collections::HashMap;

@@ -82,8 +82,12 @@ pub(super) async fn spare_files_of_others<T: Send>(table: &Table, files: &mut Ca
             break;
         }
         let (before, is_twin) = (files.files.len(), other.metadata().uuid() == table.metadata().uuid());
-        let mut walk = if is_twin { Walk::default() } else { Walk::allowing_missing() };
-        let walked = walk.everything(&other, |location| files.spare(location)).await;
+        let spare = |location: &str| files.spare(location);
+        let walked = match (is_twin, neighbours::borrows(&other)) {
+            (true, _) => Walk::default().everything(&other, spare).await,
+            (_, true) => Walk::of_borrower(&other, spare).await,
+            _ => Walk::allowing_missing().everything(&other, spare).await,
+        };
         walked.map_err(|cause| neighbours::doubt(&other.name().to_string(), cause))?;
         let spared = before - files.files.len();
         notes.extend((spared > 0).then(|| format!("{spared} files stay, since table {} has them", other.name())));

@@ -40,7 +40,8 @@ async fn others(table: &Table, passes_over_failures: bool) -> Result<Vec<(TableN
                 lookups.push(async move {
                     match catalog.metadata_location(&name).await {
                         Ok(location) => Ok(location.map(|location| (name, location))),
-                        Err(_) if passes_over_failures => Ok(None),
+                        // A catalog that fails now may answer later, with a table that needs these files.
+                        Err(error) if passes_over_failures && error.kind() != ErrorKind::Catalog => Ok(None),
                         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Denied) => Ok(None),
                         Err(error) => Err(doubt(&format!("table {name}"), error)),
                     }
@@ -56,6 +57,18 @@ pub(super) fn borrows(table: &Table) -> bool {
     table.properties().get("schema.name-mapping.default").is_some() || check_gc_enabled(table).is_err()
 }
 
+/// Whether a table that cannot be loaded for this `cause` may have imported files, going by its metadata `file`.
+async fn may_borrow(table: &Table, file: &str, cause: &Error) -> bool {
+    let Ok(bytes) = table.storage().read(file).await else {
+        // Another bucket may be closed to us for good, and a missing file will not come back.
+        let is_beside = prefix_of(file).1 == prefix_of(table.metadata().location()).1;
+        return cause.kind() != ErrorKind::Denied && is_beside && table.storage().exists(file).await.unwrap_or(true);
+    };
+    let text = MetadataFile::decode::<serde_json::Value>(&bytes).map(|json| json["properties"].to_string());
+    let text = text.unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
+    text.contains("schema.name-mapping.default") || text.contains("gc.enabled")
+}
+
 /// The tables of the catalog that may hold this one's files: those that have imported any, and this one under
 /// another name, as registering a metadata file again makes. Any table may have written a file that this one
 /// `has_imported`.
@@ -68,7 +81,9 @@ pub(super) async fn sharers(table: &Table, has_imported: bool) -> Result<Vec<Tab
                 Ok(other) => Ok(other.filter(|other| {
                     has_imported || other.metadata().uuid() == table.metadata().uuid() || borrows(other)
                 })),
-                Err(cause) if is_near => Err(doubt(&format!("table {name}"), cause)),
+                Err(cause) if is_near || may_borrow(&table, &file, &cause).await => {
+                    Err(doubt(&format!("table {name}"), cause))
+                }
                 Err(_) => Ok(None),
             }
         }
@@ -107,7 +122,9 @@ pub(super) async fn in_catalog(table: &Table, root: &str) -> Result<Vec<(Table, 
         async move {
             let other = match Table::load(table.catalog(), table.storage(), &name).await {
                 Ok(other) => other,
-                Err(cause) if may_write_under(&table, &file, &root).await => {
+                Err(cause)
+                    if may_write_under(&table, &file, &root).await || may_borrow(&table, &file, &cause).await =>
+                {
                     return Err(doubt(&format!("table {name}"), cause));
                 }
                 Err(_) => None,

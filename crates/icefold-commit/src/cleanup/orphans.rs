@@ -237,14 +237,14 @@ async fn spare_other_tables(
             continue;
         }
         known.push(table.clone());
-        others.push((format!("table {}", table.name()), table, Vec::new(), relation == Relation::Borrows));
+        others.push((format!("table {}", table.name()), table, Vec::new(), Some(relation)));
     }
     for (table, versions) in neighbours::in_files(&known, metadata_files).await? {
         let label = format!("the table whose metadata is {}", table.metadata_location().unwrap_or_default());
-        others.push((label, table, versions, true));
+        others.push((label, table, versions, None));
     }
     let own_key = folder_key(table.metadata().location());
-    for (label, table, versions, may_be_dead) in others {
+    for (label, table, versions, relation) in others {
         let before = strays.files.len();
         versions.iter().for_each(|file| strays.spare(file));
         // A table inside this one has its own orphans, and its own rules for them.
@@ -252,8 +252,13 @@ async fn spare_other_tables(
         if !own_key.starts_with(&key) {
             strays.files.retain(|file, _| !file.starts_with(&key));
         }
-        let mut walk = if may_be_dead { Walk::allowing_missing() } else { Walk::default() };
-        let walked = walk.everything(&table, |location| strays.spare(location)).await;
+        let spare = |location: &str| strays.spare(location);
+        let walked = match relation {
+            // No catalog has it, and it may be half deleted.
+            None => Walk::allowing_missing().everything(&table, spare).await,
+            Some(Relation::Borrows) => Walk::of_borrower(&table, spare).await,
+            Some(_) => Walk::default().everything(&table, spare).await,
+        };
         walked.map_err(|cause| neighbours::doubt(&label, cause))?;
         if before > strays.files.len() {
             notice(&format!("{} files stay, since they belong to {label}", before - strays.files.len()));

@@ -30,6 +30,16 @@ impl Walk {
         self.files(table, manifests, |file| visit(&file.path)).await
     }
 
+    /// As [`Self::everything`], for a table that has imported files. Its old snapshots may be expiring just now, but
+    /// without the manifests of its current one, nothing tells which files it needs.
+    pub(super) async fn of_borrower(table: &Table, mut visit: impl FnMut(&str) + Send) -> Result<()> {
+        let mut walk = Self::default();
+        let current = walk.manifests(table, table.metadata().current_snapshot().cloned().into_iter().collect()).await?;
+        current.iter().for_each(|manifest| visit(&manifest.path));
+        walk.files(table, current, |file| visit(&file.path)).await?;
+        Self { allows_missing: true, ..walk }.everything(table, visit).await
+    }
+
     /// As [`Self::everything`], but stops at the manifests, and returns them.
     pub(super) async fn metadata(
         &mut self,

@@ -25,6 +25,8 @@ pub struct ExpireOptions {
     pub snapshot_ids: Vec<i64>,
     /// Whether partition specs and schemas that nothing uses any more are removed.
     pub clean_expired_metadata: bool,
+    /// Whether a snapshot that is younger than the table's own retention stays, whatever `older_than` says.
+    pub keep_table_retention: bool,
     /// The most deletions at once.
     pub max_concurrent_deletes: Option<usize>,
     /// Whether to count what would go, and change nothing.
@@ -56,6 +58,7 @@ pub(super) fn decide(table: &TableVersion, options: &ExpireOptions, now: i64) ->
     let max_age = properties.number("history.expire.max-snapshot-age-ms")?.max(max_age_in_athena(table)?);
     let max_age = max_age.unwrap_or(5 * DAY_MS);
     let cutoff = options.older_than.map_or(now.saturating_sub(max_age), |time| time.timestamp_millis());
+    let cutoff = if options.keep_table_retention { cutoff.min(now.saturating_sub(max_age)) } else { cutoff };
     let min_count = options.retain_last.unwrap_or(min_snapshots_to_keep(table)?);
     let max_ref_age = properties.number("history.expire.max-ref-age-ms")?.unwrap_or(i64::MAX);
     if min_count == 0 {

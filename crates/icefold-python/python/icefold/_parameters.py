@@ -77,9 +77,9 @@ def literal(value: object, is_spark: bool) -> str:
     match value:
         case None:
             return "NULL"
-        case _ if type(value).__name__ == "NAType":
+        case _ if type(value).__name__ in ("NAType", "NaTType"):
             return "NULL"
-        case _ if type(value).__name__ == "timedelta64" or getattr(value, "nanoseconds", 0):
+        case _ if type(value).__name__ == "timedelta64" or getattr(value, "nanoseconds", None):
             raise InvalidError("an interval must be a datetime.timedelta, without nanoseconds")
         case bool():
             return "TRUE" if value else "FALSE"

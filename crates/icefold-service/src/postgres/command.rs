@@ -1,6 +1,7 @@
 //! What kind of answer a statement has, going by its first words.
 
 use datafusion::sql::sqlparser::tokenizer::{Token, Word};
+use icefold_sql::ast::Argument;
 use icefold_sql::{Dialect, Statement};
 
 use crate::session::first_tokens;
@@ -36,6 +37,20 @@ pub(super) fn is_utf8(encoding: &str) -> bool {
 fn modes(words: &[&str]) -> Option<Access> {
     let are_known = words.iter().all(|word| TRANSACTION_WORDS.split(' ').any(|known| known == *word));
     are_known.then(|| words.iter().rfind(|word| ["ONLY", "WRITE"].contains(word)).map(|word| *word == "ONLY"))
+}
+
+/// Whether a statement of maintenance that has run has changed anything, given whether it committed a snapshot.
+pub(super) fn may_have_written(sql: &str, has_committed: bool) -> bool {
+    let is_dry_run = |(name, value): &(Option<String>, Argument)| {
+        name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case("dry_run"))
+            && matches!(value, Argument::Value(flag) if flag.to_string().eq_ignore_ascii_case("true"))
+    };
+    match icefold_sql::parse(sql, Dialect::DataFusion) {
+        Ok(Statement::Optimize(_) | Statement::OptimizeAll { .. }) => has_committed,
+        Ok(Statement::Vacuum { dry_run, .. } | Statement::VacuumAll { dry_run, .. }) => !dry_run,
+        Ok(Statement::Call(call)) => !call.arguments.iter().any(is_dry_run),
+        _ => true,
+    }
 }
 
 fn is_procedure(sql: &str) -> bool {

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Interrupt;
 use super::catalog::CatalogQuery;
-use super::command::Command;
+use super::command::{Command, may_have_written};
 use super::parameters::Template;
 use super::rows::{Columns, Described, Rows};
 use super::startup::Startup;
@@ -206,19 +206,23 @@ impl Connection {
             Command::Rows { .. } | Command::Show(_) => {
                 let (described, goes_on) =
                     (portal.described.clone(), portal.command.writes() && works_as_it_goes(&portal.sql));
+                let sql = portal.sql.clone();
                 let sent = match self.open(portal).await? {
                     Some(cursor) => {
                         cursor.columns.check_against(&described)?;
                         // A client that fetches only some rows must not leave the other tables undone.
                         while goes_on && let Some(batch) = self.next_batch(&mut cursor.running).await? {
-                            self.transaction.note_partial_write();
+                            if may_have_written(&sql, cursor.running.has_committed()) {
+                                self.transaction.note_partial_write();
+                            }
                             cursor.held.push_back(batch);
                         }
                         self.send_rows(cursor, max_rows).await?
                     }
                     None => Some(0),
                 };
-                if portal.command.writes() {
+                let has_committed = portal.cursor.as_ref().is_some_and(|cursor| cursor.running.has_committed());
+                if portal.command.writes() && may_have_written(&portal.sql, has_committed) {
                     self.transaction.note_write();
                 }
                 let Some(sent) = sent else {

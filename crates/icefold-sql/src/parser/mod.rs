@@ -121,7 +121,8 @@ impl IcefoldParser {
         if self.take("EXPLAIN") {
             let (analyze, verbose) = (self.take("ANALYZE"), self.take("VERBOSE") || self.take("EXTENDED"));
             let start = self.inner.peek_token_ref().span.start;
-            if !self.is_word(0, "OPTIMIZE") && !(self.is_word(0, "ALTER") && self.is_word(1, "TABLE")) {
+            let may_optimize = self.is_word(0, "OPTIMIZE") || (self.is_word(0, "ALTER") && self.is_word(1, "TABLE"));
+            if !may_optimize {
                 return Ok(Statement::Other);
             }
             let Statement::Optimize(optimize) = self.statement()? else {

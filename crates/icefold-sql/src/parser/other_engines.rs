@@ -77,6 +77,9 @@ impl IcefoldParser {
         })?;
         if arguments.iter().all(|(name, _)| *name != "older_than") {
             arguments.push(("older_than", ago(TRINO_RETENTION_SECONDS)?));
+            // A default must not take away what the table's own properties keep.
+            let is_on = Argument::Value(Expr::value(Value::Boolean(true)).into());
+            arguments.extend((procedure == "expire_snapshots").then_some(("keep_table_retention", is_on)));
         }
         Ok(call(procedure, &table, arguments))
     }

@@ -31,7 +31,7 @@ impl IcefoldParser {
 
     fn argument(&mut self) -> Result<Argument> {
         let is_call = self.inner.peek_nth_token_ref(1).token == Token::LParen;
-        if is_call && self.take("ARRAY") {
+        if is_call && (self.take("ARRAY") || self.take("MAKE_ARRAY")) {
             return Ok(Argument::Array(self.maybe_none(|parser| parser.inner.parse_expr())?));
         }
         if is_call && self.take("MAP") {

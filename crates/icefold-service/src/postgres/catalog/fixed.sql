@@ -73,6 +73,7 @@ CREATE VIEW pg_settings (name, setting) AS VALUES
     ('integer_datetimes', 'on'),
     ('max_identifier_length', '255'),
     ('max_index_keys', '32'),
+    ('default_table_access_method', 'iceberg'),
     ('default_transaction_isolation', 'read committed'),
     ('search_path', (SELECT _schema FROM _session)),
     ('server_encoding', 'UTF8'),

@@ -111,8 +111,8 @@ impl Maintenance {
         .await
     }
 
-    /// Expires the snapshots older than `retain`, or than the table's properties say, and then removes the orphans
-    /// that are both that old and three days old.
+    /// Removes the orphans that are both older than `retain` and three days old, and then expires the snapshots that
+    /// are older than `retain`, or than the table's properties say.
     pub async fn vacuum(&self, retain: Option<Duration>, dry_run: bool) -> Result<VacuumResult> {
         let ago =
             |age| TimeDelta::from_std(age).ok().and_then(|age| Utc::now().checked_sub_signed(age)).unwrap_or_default();
@@ -120,13 +120,14 @@ impl Maintenance {
         (expiry.older_than, expiry.dry_run) = (retain.map(ago), dry_run);
         (orphans.older_than, orphans.dry_run) =
             (retain.filter(|age| *age > Duration::from_hours(72)).map(ago), dry_run);
-        let expired = self.expire_snapshots(expiry).await?;
         if !cleanup::may_delete_files(&self.table).map_err(crate::session::error::external)? {
             self.extension()
                 .notice("orphans were not looked for, since the catalog or table sets s3.delete-enabled to false");
-            return Ok(VacuumResult { expired, ..VacuumResult::default() });
+            return Ok(VacuumResult { expired: self.expire_snapshots(expiry).await?, ..VacuumResult::default() });
         }
+        // This comes first since it finds a live file that is missing, and then the old snapshots are all that is left.
         let (orphan_files, orphan_bytes_count) = self.orphans(orphans).await?;
+        let expired = self.expire_snapshots(expiry).await?;
         Ok(VacuumResult { expired, orphan_files, orphan_bytes_count })
     }
 

@@ -35,7 +35,7 @@ pub(super) const PROCEDURES: &[Procedure] = &[
     Procedure {
         name: "expire_snapshots",
         parameters: "table, older_than, retain_last, max_concurrent_deletes, stream_results, snapshot_ids, \
-                     clean_expired_metadata",
+                     clean_expired_metadata, keep_table_retention",
         columns: DELETED,
         bind: expire,
     },
@@ -67,6 +67,7 @@ fn expire(arguments: &Arguments) -> Result<Work> {
     options.max_concurrent_deletes = arguments.count("max_concurrent_deletes")?;
     options.snapshot_ids = arguments.array("snapshot_ids", "array(123)")?;
     options.clean_expired_metadata = arguments.flag("clean_expired_metadata")?.unwrap_or(false);
+    options.keep_table_retention = arguments.flag("keep_table_retention")?.unwrap_or(false);
     work(options, |state, table, options| async move {
         let extension = Extension::in_config(state.config());
         let result = Maintenance::of(state, &table).await?.expire_snapshots(options).await?;

@@ -44,11 +44,14 @@ fn beside(value: &str, literal: &str) -> String {
     flag(literal).map_or_else(|| literal.into(), either)
 }
 
-/// The elements of an array that is written as a string, unless it needs quotes or has a null.
+/// The elements of an array that is written as a string, unless one is null, is nested or has an escape or a comma.
 fn elements(array: &str) -> Option<String> {
-    let inner = array.strip_prefix('{')?.strip_suffix('}').filter(|inner| !inner.contains(['"', '\\', '{']))?;
-    let items = inner.split(',').map(str::trim).filter(|item| !item.is_empty());
-    let items: Option<Vec<_>> = items.map(|item| (!item.eq_ignore_ascii_case("NULL")).then(|| text(item))).collect();
+    let inner = array.strip_prefix('{')?.strip_suffix('}').filter(|inner| !inner.contains(['\\', '{']))?;
+    let element = |item: &str| match item.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(quoted) => Some(text(quoted)),
+        None => (!item.contains('"') && !item.eq_ignore_ascii_case("NULL")).then(|| text(item)),
+    };
+    let items: Option<Vec<_>> = inner.split(',').map(str::trim).filter(|item| !item.is_empty()).map(element).collect();
     Some(items?.join(", "))
 }
 

@@ -185,7 +185,7 @@ impl Translator {
                 return Ok(Sql("NULL".into(), None));
             }
             ("current_setting", [setting]) => {
-                let unknown = refusal(&format!("the setting {}", setting.0.replace('\'', "")));
+                let unknown = refusal(&format!("the setting {}", setting.0.split('\'').nth(1).unwrap_or_default()));
                 return Ok(Sql(format!("coalesce({}, {unknown})", self.apply(&name, arguments).0), None));
             }
             _ => {}
