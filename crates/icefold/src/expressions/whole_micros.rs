@@ -32,7 +32,7 @@ fn checked(column: Expr, field: &Field) -> Expr {
         false => Ok(arguments[0].clone()),
         true => Err(external(error!(
             Invalid,
-            "column {name} has nanoseconds, which would be cut; CAST it to say so, or declare it TIMESTAMP_NS in format version 3"
+            "column {name} has nanoseconds, which would be cut; use date_trunc('microsecond', ...) to say so, or declare it TIMESTAMP_NS in format version 3"
         ))),
     };
     let function = create_udf("whole_micros", vec![kind.clone()], kind.clone(), Volatility::Immutable, Arc::new(check));
