@@ -4,6 +4,7 @@
 
 mod auto;
 mod failure;
+mod first_words;
 mod history;
 mod http;
 mod learning;

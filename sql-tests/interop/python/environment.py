@@ -85,7 +85,9 @@ def finish(process: subprocess.Popen[str], status: int = 0) -> tuple[str, str]:
     return output, errors
 
 
-def wait_until(condition: Callable[[], object], process: subprocess.Popen[str] | None = None) -> None:
+def wait_until(
+    condition: Callable[[], object], process: subprocess.Popen[str] | None = None
+) -> None:
     deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         assert process is None or process.poll() is None, process.communicate()

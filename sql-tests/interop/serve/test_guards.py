@@ -444,7 +444,7 @@ class TestReadOnly:
         reader.wait_for_rounds()
         assert reader.get("status")["read_only"] is True
         assert reader.get("tables")["tables"][0]["due"]
-        assert reader.get("runs") == {"runs": []}
+        assert reader.get("runs") == {"runs": [], "table_uuid": None}
 
     @pytest.mark.parametrize(
         "sql",

@@ -61,7 +61,7 @@ pub(super) fn borrows(table: &Table) -> bool {
 async fn may_borrow(table: &Table, file: &str, cause: &Error) -> bool {
     let Ok(bytes) = table.storage().read(file).await else {
         // Another bucket may be closed to us for good, and a missing file will not come back.
-        let is_beside = prefix_of(file).1 == prefix_of(table.metadata().location()).1;
+        let is_beside = prefix_of(file) == prefix_of(table.metadata().location());
         return cause.kind() != ErrorKind::Denied && is_beside && table.storage().exists(file).await.unwrap_or(true);
     };
     let text = MetadataFile::decode::<serde_json::Value>(&bytes).map(|json| json["properties"].to_string());

@@ -14,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::request::{Body, Shared, read_body};
 use crate::failure::{Failure, Kind, Result};
-use crate::session::{Session, works_as_it_goes};
+use crate::first_words::works_as_it_goes;
+use crate::session::Session;
 
 /// For all the statements of a request together, as is the next.
 pub(super) const MAX_ROWS: usize = 10_000;

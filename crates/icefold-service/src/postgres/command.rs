@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, Word};
 use icefold_sql::ast::Argument;
 use icefold_sql::{Dialect, Statement};
 
-use crate::session::first_tokens;
+use crate::first_words::first_tokens;
 
 /// Drivers set these as they connect. Nothing here depends on them.
 pub(super) const DRIVER_SETTINGS: [&str; 5] =

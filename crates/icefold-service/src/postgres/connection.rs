@@ -23,7 +23,8 @@ use super::startup::Startup;
 use super::transaction::Transaction;
 use super::wire::{IDLE_TIMEOUT, Wire, describe};
 use crate::failure::{Failure, Result};
-use crate::session::{MAX_REQUEST_BYTES, Running, Session, too_large, works_as_it_goes};
+use crate::first_words::works_as_it_goes;
+use crate::session::{MAX_REQUEST_BYTES, Running, Session, too_large};
 
 pub(super) struct Connection {
     pub(super) wire: Wire,

@@ -26,6 +26,7 @@ pub(super) async fn make_exact(
     scope: &Scope<'_>,
     statement: &mut (impl Visit + VisitMut + Send),
 ) -> Result<Vec<String>> {
+    let _ = VisitMut::visit(statement, &mut AllColumns);
     let mut found = Found::default();
     let _ = Visit::visit(statement, &mut found);
     let (resolver, mut speller) = (scope.resolver(), Speller { own_names: found.quoted_aliases, ..Speller::default() });
@@ -110,6 +111,21 @@ pub(super) async fn make_exact(
         bail!(Invalid, "only an Iceberg table can be read AS OF a version or time");
     }
     Ok(found.quoted)
+}
+
+/// `FROM t` alone means all columns to those who write it. DataFusion would give none.
+struct AllColumns;
+
+impl VisitorMut for AllColumns {
+    type Break = ();
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> Flow {
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            select.flavor = SelectFlavor::Standard;
+            select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
+        }
+        Flow::Continue(())
+    }
 }
 
 /// DataFusion wants distinct names even where, as in an INSERT, only places count. To it `CAST(n AS INT)` is called `n`.
