@@ -13,7 +13,7 @@ use icefold_table::layout::Layout;
 use icefold_table::predicate::Predicate;
 use icefold_table::scan::ScanTask;
 use icefold_table::schema::ColumnPath;
-use icefold_table::select::{self, Clustering, Group, Rules};
+use icefold_table::select::{self, Group, Outlook, Rules};
 use icefold_table::workload::Workload;
 use icefold_workload::BestKeys;
 use serde::Serialize;
@@ -119,14 +119,14 @@ fn best_keys(
         let share = |scan: &Vec<i32>| scan.iter().filter_map(|id| shares.get(id)).product::<f64>();
         scans.iter().map(|scan| share(scan).max(1.0 / files.max(1) as f64)).sum::<f64>() / scans.len() as f64
     };
-    let now = Clustering::measure(tasks, &Vec::from_iter(columns), &[], rules).keys;
-    let now = mean_share(columns.iter().zip(now).map(|(column, key)| (column.id, key.read)).collect(), tasks.len());
+    let now = Outlook::new(tasks, &Vec::from_iter(columns), &[]);
+    let now = mean_share(columns.iter().map(|column| column.id).zip(now.now().iter().copied()).collect(), tasks.len());
     let files = groups.iter().map(|group| rules.files_for(group.bytes())).sum();
     let candidates = &columns[..columns.len().min(CANDIDATES)];
     let judged = (1..1 << candidates.len()).map(|set: u32| {
         let keys = Vec::from_iter((0..candidates.len()).filter(|at| set >> at & 1 == 1).map(|at| &candidates[at]));
-        let then = Clustering::measure(tasks, &keys, groups, rules).keys;
-        let then = mean_share(keys.iter().zip(then).map(|(column, key)| (column.id, key.predicted)).collect(), files);
+        let then = Outlook::new(tasks, &keys, groups).after(rules);
+        let then = mean_share(keys.iter().map(|column| column.id).zip(then).collect(), files);
         BestKeys { keys: keys.into_iter().cloned().collect(), share_now: now, share_after: then }
     });
     judged.min_by(|a, b| a.share_after.total_cmp(&b.share_after))

@@ -16,7 +16,7 @@ use icefold_table::layout::Layout;
 use icefold_table::predicate::Predicate;
 use icefold_table::scan::ScanTask;
 use icefold_table::schema::ColumnPath;
-use icefold_table::select::{Clustering, Rules};
+use icefold_table::select::Clustering;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -139,7 +139,7 @@ fn file_sizes(tasks: &[Arc<ScanTask>], target: u64) -> Vec<Value> {
 
 fn plot(tasks: &[Arc<ScanTask>], keys: &[ColumnPath]) -> Option<Value> {
     let ([x, y], false) = (keys, tasks.is_empty()) else { return None };
-    let measured = Clustering::measure(tasks, &[x, y], &[], &Rules::for_target(1));
+    let measured = Clustering::measure(tasks, &[x, y]);
     let round = |share: f64| (share * 1e4).round() / 1e4;
     let boxes = tasks.iter().zip(&measured.boxes).step_by(tasks.len().div_ceil(MAX_BOXES)).map(|(task, sides)| {
         let ([x0, x1, y0, y1], file) = ([sides[0].0, sides[0].1, sides[1].0, sides[1].1].map(round), task.file());

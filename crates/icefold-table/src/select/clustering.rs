@@ -5,7 +5,7 @@ use std::sync::Arc;
 use icefold_curve::{Extent, best_share};
 
 use super::distribution::Distribution;
-use super::{Group, Rules, bytes_of, rows_of};
+use super::rows_of;
 use crate::manifest::DataFile;
 use crate::scan::ScanTask;
 use crate::schema::ColumnPath;
@@ -103,14 +103,29 @@ impl Space {
         tasks.iter().map(|task| task.file().record_count as f64 * self.box_of(task.file()).mean_width()).sum()
     }
 
-    /// For each key, the share of `tasks`' rows that a point filter would read if they were clustered into `files` files.
-    fn shares_if_clustered(&self, tasks: &[Arc<ScanTask>], files: usize) -> Vec<f64> {
-        let Some(outline) = self.outline(tasks) else { return vec![0.0; self.keys.len()] };
+    /// For each key, how much of it `tasks` cover.
+    pub(super) fn extents(&self, tasks: &[Arc<ScanTask>]) -> Option<Vec<Extent>> {
         let extent = |(side, distribution): (&Side, &Distribution)| Extent {
             width: side.width(),
             values: side.cells.map_or(f64::INFINITY, |cells| distribution.values(cells)),
         };
-        best_share(&outline.0.iter().zip(&self.keys).map(extent).collect::<Vec<_>>(), files as f64)
+        Some(self.outline(tasks)?.0.iter().zip(&self.keys).map(extent).collect())
+    }
+
+    /// For each key, the share of `tasks`' rows that a point filter would read if they were clustered into `files` files.
+    fn shares_if_clustered(&self, tasks: &[Arc<ScanTask>], files: usize) -> Vec<f64> {
+        self.extents(tasks).map_or_else(|| vec![0.0; self.keys.len()], |extents| best_share(&extents, files as f64))
+    }
+
+    /// For each key, the rows of `tasks` that a point filter reads.
+    pub(super) fn rows_read(&self, tasks: &[Arc<ScanTask>]) -> Vec<f64> {
+        let mut rows = vec![0.0; self.keys.len()];
+        for task in tasks {
+            for (sum, side) in rows.iter_mut().zip(self.box_of(task.file()).0) {
+                *sum += task.file().record_count as f64 * side.width();
+            }
+        }
+        rows
     }
 
     pub(super) fn cost_if_clustered(&self, tasks: &[Arc<ScanTask>], files: usize) -> f64 {
@@ -137,25 +152,17 @@ pub struct KeyClustering {
     pub read: f64,
     /// If each partition were clustered on all the keys, into as many files as it has now.
     pub best: f64,
-    /// Once the given groups are rewritten.
-    pub predicted: f64,
     /// How many files have no bounds for the key, and so are always read.
     pub files_without_bounds: usize,
 }
 
 impl Clustering {
-    /// Measures `tasks`, and predicts the effect of clustering `groups`, which are among them, under `rules`.
-    pub fn measure(tasks: &[Arc<ScanTask>], keys: &[&ColumnPath], groups: &[Group], rules: &Rules) -> Self {
+    /// Measures `tasks`.
+    pub fn measure(tasks: &[Arc<ScanTask>], keys: &[&ColumnPath]) -> Self {
         let space = Space::new(tasks.iter().map(|task| task.file()), keys);
         let total = rows_of(tasks).max(1) as f64;
         let boxes: Vec<FileBox> = tasks.iter().map(|task| space.box_of(task.file())).collect();
-        let read_of = |tasks: &[Arc<ScanTask>], key: usize| {
-            tasks
-                .iter()
-                .map(|task| task.file().record_count as f64 * space.box_of(task.file()).0[key].width())
-                .sum::<f64>()
-                / total
-        };
+        let read = space.rows_read(tasks);
         let clustered = |tasks: &[Arc<ScanTask>], files: usize| {
             Vec::from_iter(
                 space.shares_if_clustered(tasks, files).into_iter().map(|share| share * rows_of(tasks) as f64 / total),
@@ -164,24 +171,12 @@ impl Clustering {
         let mut partitions = std::collections::BTreeMap::<_, Vec<_>>::new();
         tasks.iter().for_each(|task| partitions.entry(&task.file().partition).or_default().push(task.clone()));
         let best: Vec<Vec<f64>> = partitions.values().map(|tasks| clustered(tasks, tasks.len())).collect();
-        let rewritten: Vec<Vec<f64>> =
-            groups.iter().map(|group| clustered(&group.tasks, rules.files_for(bytes_of(&group.tasks)))).collect();
 
         let key = |key: usize| {
-            let read = read_of(tasks, key);
-            let saved = groups
-                .iter()
-                .zip(&rewritten)
-                .map(|(group, after)| read_of(&group.tasks, key) - after[key])
-                .sum::<f64>();
+            let read = read[key] / total;
             let is_unbounded = |file: &&FileBox| file.0[key].cells.is_none() && file.0[key].width() > 0.0;
             let best = best.iter().map(|shares| shares[key]).sum::<f64>().min(read);
-            KeyClustering {
-                read,
-                best,
-                predicted: read - saved,
-                files_without_bounds: boxes.iter().filter(is_unbounded).count(),
-            }
+            KeyClustering { read, best, files_without_bounds: boxes.iter().filter(is_unbounded).count() }
         };
         let shares = boxes.iter().map(|file| file.0.iter().map(|side| side.shares).collect()).collect();
         Self { keys: (0..keys.len()).map(key).collect(), depth: depth(tasks, &boxes), boxes: shares }

@@ -4,6 +4,7 @@ mod by_overlap;
 mod by_size;
 mod clustering;
 mod distribution;
+mod outlook;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,6 +13,7 @@ pub use by_size::clustered_together;
 pub use clustering::{Clustering, KeyClustering};
 use icefold_base::file_name::FileName;
 use icefold_curve::Sizing;
+pub use outlook::Outlook;
 
 use crate::layout::{Layout, PACKED};
 use crate::manifest::{Content, Entry};

@@ -13,7 +13,7 @@ use icefold_table::layout::Layout;
 use icefold_table::predicate::Predicate;
 use icefold_table::scan::ScanTask;
 use icefold_table::schema::ColumnPath;
-use icefold_table::select::{Clustering, KeyClustering, Rules};
+use icefold_table::select::{Clustering, KeyClustering};
 
 use crate::session::error::Result;
 use crate::tables::catalog::Resolver;
@@ -33,7 +33,7 @@ impl Function {
     }
 
     fn rows(self, tasks: &[Arc<ScanTask>], keys: &[&ColumnPath]) -> Result<RecordBatch> {
-        let measured = Clustering::measure(tasks, keys, &[], &Rules::for_target(1));
+        let measured = Clustering::measure(tasks, keys);
         let floats = |values: Vec<f64>| {
             Arc::new(Float64Array::from_iter_values(values.into_iter().map(|v| (v * 1e6).round() / 1e6))) as ArrayRef
         };

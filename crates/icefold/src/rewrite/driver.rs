@@ -68,7 +68,8 @@ pub(super) async fn run(planned: Arc<Job>, child: Arc<dyn ExecutionPlan>) -> Res
         if had_work && result.snapshot_id.is_none() {
             notes.insert(0, "nothing to do: another writer rewrote or removed the chosen files first".into());
         } else if had_work && failures.is_empty() {
-            notes.extend(own.weak_keys((row_groups.get() - written_before).max(result.added_data_files_count) as f64));
+            let written = (row_groups.get() - written_before).max(result.added_data_files_count);
+            notes.extend(own.weak_keys(&own.outlook(), written as f64));
         }
         notes.extend(failures.first().map(|first| {
             format!("{} files were left as they were: {}", result.failed_data_files_count, first.message())

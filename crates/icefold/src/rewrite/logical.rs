@@ -47,7 +47,7 @@ pub(super) enum Step {
     Repartition(Vec<String>),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(super) struct Node {
     pub(super) recipe: Arc<Recipe>,
     pub(super) step: Step,
@@ -143,6 +143,13 @@ impl Node {
 
     fn identity(&self) -> (*const Recipe, &str, &LogicalPlan) {
         (Arc::as_ptr(&self.recipe), UserDefinedLogicalNodeCore::name(self), &self.input)
+    }
+}
+
+/// DataFusion prints every node that it plans, in case of an error. The fields would list every file of the table.
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(UserDefinedLogicalNodeCore::name(self))
     }
 }
 

@@ -16,8 +16,9 @@ impl Job {
         notes.extend(self.deletes_left());
         if let Some(rules) = dry_run.filter(|_| !self.groups.is_empty()) {
             notes.push("dry run, nothing was written".into());
-            notes.extend(self.prediction(rules).await);
-            notes.extend(self.weak_keys(self.row_groups(rules)));
+            let outlook = self.outlook();
+            notes.extend(self.prediction(&outlook, rules).await);
+            notes.extend(self.weak_keys(&outlook, self.row_groups(rules)));
         }
         notes.extend(self.missing_workload());
         if let count @ 1.. = self.kept_clustered() {

@@ -3,7 +3,7 @@
 use icefold_data::write::size_ratio;
 use icefold_table::layout::Layout;
 use icefold_table::schema::ColumnPath;
-use icefold_table::select::{Clustering, Group, Rules};
+use icefold_table::select::{Group, Outlook, Rules};
 use icefold_table::workload::Workload;
 use icefold_workload::Forecast;
 
@@ -56,26 +56,27 @@ impl Job {
         keys
     }
 
-    /// The share of the rows that a filter on each of `keys` would read, if all groups together made so many boxes.
-    fn shares_with(&self, keys: &[&ColumnPath], boxes: f64) -> Vec<f64> {
+    /// What filters on the cut keys read, now and after the rewrite.
+    pub(super) fn outlook(&self) -> Outlook {
+        Outlook::new(&self.scan.tasks, &self.cut_keys(), &self.groups)
+    }
+
+    /// The share of the rows that a filter on each key would read, if all groups together made so many boxes.
+    fn shares_with(&self, outlook: &Outlook, boxes: f64) -> Vec<f64> {
         let bytes: u64 = self.groups.iter().map(Group::bytes).sum();
-        let rules = Rules::for_target(((bytes as f64 / boxes) as u64).max(1));
-        Clustering::measure(&self.scan.tasks, keys, &self.groups, &rules).keys.iter().map(|key| key.predicted).collect()
+        outlook.after(&Rules::for_target(((bytes as f64 / boxes) as u64).max(1)))
     }
 
     /// What a dry run says of each key, and of the workload.
-    pub(super) async fn prediction(&self, rules: &Rules) -> Vec<String> {
+    pub(super) async fn prediction(&self, outlook: &Outlook, rules: &Rules) -> Vec<String> {
         let (keys, mut notes) = (self.cut_keys(), Vec::new());
         if !keys.is_empty() {
-            let measured = Clustering::measure(&self.scan.tasks, &keys, &self.groups, rules).keys;
-            let each = keys
-                .iter()
-                .zip(measured)
-                .map(|(name, key)| format!("{name} {:.1}% -> {:.1}%", 100.0 * key.read, 100.0 * key.predicted));
+            let each = (keys.iter().zip(outlook.now()).zip(outlook.after(rules)))
+                .map(|((name, now), after)| format!("{name} {:.1}% -> {:.1}%", 100.0 * now, 100.0 * after));
             notes.push(format!("rows read by a filter on one value: {}", Vec::from_iter(each).join(", ")));
             let files: usize = self.groups.iter().map(|group| rules.files_for(group.bytes())).sum();
             if self.row_groups(rules) >= 2.0 * files as f64 {
-                let shares = keys.iter().zip(self.shares_with(&keys, self.row_groups(rules)));
+                let shares = keys.iter().zip(self.shares_with(outlook, self.row_groups(rules)));
                 let each = shares.map(|(name, share)| format!("{name} {:.1}%", 100.0 * share));
                 notes.push(format!("by the new row groups: {}", Vec::from_iter(each).join(", ")));
             }
@@ -112,7 +113,7 @@ impl Job {
     }
 
     /// Why the keys can skip little, if that is so, given how many row groups are written in all.
-    pub(super) fn weak_keys(&self, row_groups: f64) -> Vec<String> {
+    pub(super) fn weak_keys(&self, outlook: &Outlook, row_groups: f64) -> Vec<String> {
         let (keys, mut notes) = (self.cut_keys(), Vec::from_iter(self.unused_keys()));
         let all_rows: u64 = self.scan.tasks.iter().map(|task| task.file().record_count).sum();
         // A few new files say nothing of the table's layout.
@@ -127,10 +128,11 @@ impl Job {
         if matches!(self.layout, Layout::Auto(..)) && each <= 2.0 {
             notes.push(format!("little can be skipped, since {too_few}; {cure}"));
         }
-        let shares = if keys.is_empty() { Vec::new() } else { self.shares_with(&keys, row_groups) };
+        let shares = self.shares_with(outlook, row_groups);
         let (mut starved, mut read) = (Vec::new(), 0.0);
         for (key, share) in keys.iter().zip(shares).filter(|own| own.1 > LITTLE) {
-            if self.shares_with(&[key], 1e3 * self.groups.len() as f64).iter().all(|alone| *alone > LITTLE) {
+            let alone = Outlook::new(&self.scan.tasks, &[key], &self.groups);
+            if self.shares_with(&alone, 1e3 * self.groups.len() as f64).iter().all(|share| *share > LITTLE) {
                 notes.push(format!("{key} can skip little, since most rows have one value of it"));
             } else {
                 starved.push(key.to_string());

@@ -13,7 +13,7 @@ use icefold_table::layout::Layout;
 use icefold_table::manifest::{Content, DataFile, ManifestFile};
 use icefold_table::partition::Partition;
 use icefold_table::scan::{ScanPlan, ScanTask};
-use icefold_table::select::{self, Clustering, Group, Rules};
+use icefold_table::select::{self, Group, Outlook, Rules};
 use icefold_workload::Recut;
 use serde::Serialize;
 
@@ -361,9 +361,9 @@ impl Files<'_> {
         if keys.is_empty() {
             return Finding { pressure: 0.0, reason: String::new(), gain: 0.0 };
         }
-        let measured = Clustering::measure(partition, &keys, std::slice::from_ref(group), rules).keys;
-        let now = measured.iter().map(|key| key.read).sum::<f64>() / keys.len() as f64;
-        let then = measured.iter().map(|key| key.predicted).sum::<f64>() / keys.len() as f64;
+        let outlook = Outlook::new(partition, &keys, std::slice::from_ref(group));
+        let now = outlook.now().iter().sum::<f64>() / keys.len() as f64;
+        let then = outlook.after(rules).iter().sum::<f64>() / keys.len() as f64;
         finding("a filter on one key", now, then)
     }
 }
