@@ -21,10 +21,10 @@ def run(tmp_path):
 
 @pytest.fixture
 def warehouse(run):
-    """Four tables of small files. `b` has lost its metadata, and `c` a data file."""
+    """Four tables of small files. `b` has lost its metadata file, and `c` a data file."""
     warehouse = Warehouse(run.folder / "warehouse")
     run("-c", "".join(map(TABLE.format, "abcd")))
-    shutil.rmtree(warehouse.location("db.b") / "metadata")
+    local(warehouse.metadata_location("db.b")).unlink()
     local(warehouse.data_files("db.c")[0].file_path).unlink()
     return warehouse
 
@@ -77,6 +77,18 @@ def test_vacuum_goes_on_too_and_leaves_the_files_of_a_table_it_cannot_read(run, 
     assert rows[2]["deleted_orphan_files_count"] == 1
     assert "1 of 3 tables failed" in error
     assert unread.exists()
+    assert not orphan.exists()
+
+
+def test_vacuum_deletes_nothing_that_a_table_without_manifests_may_need(run, warehouse):
+    shutil.rmtree(warehouse.path / "db/b/metadata")
+    orphan = stray(warehouse.path / "db/d/data/old.parquet")
+    rows, _ = failing(run, "VACUUM ALL TABLES IN db LIKE 'a|b|d'")
+    assert statuses(rows) == {"a": "clean", "b": "failed", "d": "failed"}
+    assert "db.b" in rows[2]["note"]
+    assert orphan.exists()
+
+    run("-c", "DROP TABLE db.b; VACUUM ALL TABLES IN db LIKE 'a|b|d'")
     assert not orphan.exists()
 
 

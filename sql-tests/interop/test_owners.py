@@ -10,6 +10,7 @@ import pytest
 from harness import Icefold, Warehouse, age, files_under, local, pairs, stray
 
 OPT_IN = "icefold.delete-imported-files"
+IGNORED = "cleanup.ignore-unreadable-tables"
 EVERYTHING = "older_than => TIMESTAMP '2200-01-01 00:00:00'"
 #: Statements after which `db.t` needs none of the files that it had.
 CLEAN_UPS = {
@@ -257,6 +258,97 @@ def test_an_importer_that_cannot_be_read_keeps_its_files(what, icefold, warehous
         # After this, the files that it lent are orphans of db.t.
         icefold.sql(expiry)
     assert ids(warehouse, "db.other") == [1]
+
+
+@pytest.fixture
+def importer(warehouse):
+    """`db.other`, which has imported the one file of `db.t`."""
+    create(warehouse, "db.t", 1)
+    other = create(warehouse, "db.other")
+    other.add_files([file.as_uri() for file in data_files(warehouse, "db.t")])
+    return other
+
+
+@pytest.mark.parametrize("left", [None, b"", b'{"location":'], ids=["gone", "empty", "cut short"])
+def test_an_importer_that_has_lost_its_metadata_file(left, importer, clean_up, warehouse):
+    file = local(importer.metadata_location)
+    content = file.read_bytes()
+    file.unlink()
+    if left is not None:
+        file.write_bytes(left)
+    assert "db.other" in clean_up()
+    file.write_bytes(content)
+    assert ids(warehouse, "db.other") == [1]
+
+
+def test_orphans_that_an_importer_without_metadata_has(importer, icefold, warehouse, tmp_path):
+    icefold.sql(CLEAN_UPS["expiry"])
+    orphan = stray(warehouse.location("db.t") / "data/old.parquet")
+    age(*files_under(tmp_path))
+    file = local(importer.metadata_location)
+    aside = file.rename(tmp_path / "aside")
+    assert "db.other" in icefold.notices("CALL system.remove_orphan_files('db.t')")
+    aside.rename(file)
+    assert ids(warehouse, "db.other") == [1]
+    assert not orphan.exists()
+
+
+@pytest.mark.parametrize("sql", CLEAN_UPS.values(), ids=list(CLEAN_UPS))
+@pytest.mark.parametrize("how", ["folder moved", "manifest gone", "manifest cut after its header"])
+def test_a_table_of_which_nothing_can_be_told(how, sql, importer, icefold, warehouse, tmp_path):
+    lent = data_files(warehouse, "db.t")
+    manifest = local(importer.current_snapshot().manifests(importer.io)[0].manifest_path)
+    age(*files_under(tmp_path))
+    local(importer.metadata_location).unlink()
+    if how == "folder moved":
+        manifest.parent.rename(tmp_path / "aside")
+    elif how == "manifest gone":
+        manifest.unlink()
+    else:
+        content = manifest.read_bytes()
+        manifest.write_bytes(content[: content.index(content[-16:]) + 16])
+
+    *rewrite, deletion = sql.split(";")
+    for statement in rewrite:
+        icefold.sql(statement)
+    assert f"add db.other to the catalog's {IGNORED}" in icefold.error(deletion)
+    assert all(file.exists() for file in lent)
+
+
+@pytest.mark.parametrize("ignored", ["db.other", "db.*", "*", "db.another, db.other"])
+def test_an_unreadable_table_that_the_user_vouches_for(ignored, icefold, warehouse):
+    create(warehouse, "db.t", 1)
+    other = create(warehouse, "db.other", 2)
+    local(other.current_snapshot().manifest_list).write_bytes(b"Obj")
+    orphan, command = stray(warehouse.location("db.t") / "data/old.parquet"), icefold.command
+
+    icefold.command = [*command, "--conf", f"{IGNORED}=db.othe,d.*"]
+    assert "db.other" in icefold.error("VACUUM db.t")
+    assert orphan.exists()
+
+    icefold.command = [*command, "--conf", f"{IGNORED}={ignored}"]
+    assert "db.other cannot be read, and was passed over" in icefold.notices("VACUUM db.t")
+    assert not orphan.exists()
+
+
+@pytest.mark.parametrize("lost", ["snap-*.avro", "*-m0.avro"])
+def test_a_table_that_once_wrote_here_and_lacks_a_manifest(lost, icefold, warehouse, tmp_path):
+    here = {"write.data.path": f"{create(warehouse, 'db.t', 1).location()}/data"}
+    other = create(warehouse, "db.other", 2, properties=here)
+    other.transaction().remove_properties(*here).commit_transaction()
+    (own,) = data_files(warehouse, "db.other")
+    next((warehouse.location("db.other") / "metadata").glob(lost)).unlink()
+    age(*files_under(tmp_path))
+
+    assert "db.other" in icefold.error("CALL system.remove_orphan_files('db.t')")
+    assert own.exists()
+
+
+def test_a_known_importer_cannot_be_ignored(importer, icefold):
+    file = local(importer.metadata_location)
+    file.write_bytes(file.read_bytes()[:-20])
+    icefold.command += ["--conf", f"{IGNORED}=*"]
+    assert "db.other" in icefold.error(CLEAN_UPS["purge"])
 
 
 def test_vacuum_keeps_the_history_of_a_table_that_has_lost_a_file(icefold, warehouse, tmp_path):

@@ -52,6 +52,12 @@ impl Keys {
     }
 }
 
+/// Whether one of two folders may lie within the other. Schemes have other spellings, and so are not compared.
+pub fn overlap(a: &str, b: &str) -> bool {
+    let (a_key, b_key) = (folder_key(a), folder_key(b));
+    prefix_of(a).1 == prefix_of(b).1 && (a_key.starts_with(&b_key) || b_key.starts_with(&a_key))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -35,7 +35,8 @@ def test_azure_shared_with_pyiceberg(azurite, sql_conf, minio, connect):
         lake = Lake(catalog, minio)
         name = lake.create(DATA, files=2)
         try:
-            connect(conf).sql(
+            # Expiry looks at the catalog's other tables, which are in MinIO.
+            connect(conf | minio.properties()).sql(
                 f"OPTIMIZE {name} ZORDER BY a, b;"
                 f"CALL system.expire_snapshots('{name}', older_than => now())"
             )

@@ -85,6 +85,41 @@ def either(request):
 # Imported files
 
 
+def import_all(lake, name, location):
+    """Make a table at `location` that imports the files of the table `name`."""
+    other = lake.catalog.create_table(other_name := lake.new_name(), DATA.schema, location=location)
+    other.add_files(sorted(data_files(lake, name)))
+    return other_name
+
+
+@pytest.mark.parametrize("code", ["AccessDenied", "ExpiredToken"])
+def test_an_importer_in_a_store_that_refuses_us(code, own, on_own, store):
+    name, folder = own.create(DATA, files=2), new_folder()
+    other, icefold = import_all(own, name, folder), on_own()
+    refusal = faults.answer(faults.s3_error(403 if code == "AccessDenied" else 400, code))
+    store.layers.append(Fault(lambda request: folder.split("/")[-1] in request.target, refusal))
+
+    message = icefold.error(f"DROP TABLE {name} PURGE")
+
+    assert other in message
+    assert code in message
+    own.assert_holds(other, DATA)
+
+
+@pytest.mark.parametrize("status", [400, 403])
+def test_an_importer_that_the_catalog_lists_but_does_not_load(status, rest, on_rest, front):
+    name = rest.create(DATA, files=2)
+    other, icefold = import_all(rest, name, new_folder()), on_rest()
+    load = faults.matching("GET", f"/tables/{other.removeprefix('db.')}$")
+    front.layers.append(Fault(load, faults.answer(faults.rest_error(status))))
+
+    assert other in icefold.error(f"DROP TABLE {name} PURGE")
+    rest.assert_holds(other, DATA)
+
+    on_rest({"cleanup.ignore-unreadable-tables": other}).sql(f"DROP TABLE {name} PURGE")
+    assert not rest.catalog.table_exists(name)
+
+
 def test_imported_objects_stay(own, on_own, minio):
     name, hive, icefold = own.new_name(), new_folder(), on_own()
     imported = write_plain(minio, hive)

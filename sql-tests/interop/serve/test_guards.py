@@ -95,6 +95,8 @@ def icefold(warehouse, outside):
 def server(root, warehouse, icefold):
     write_sources(root / "allowed")
     flags = ["--allow-host", "lake.example", "--allow-location", root / "allowed"]
+    # Or else the tables outside would stop every clean-up before it met the fence.
+    flags += ["--conf", "cleanup.ignore-unreadable-tables=db.far,db.far_data,db.far_metadata"]
     with Server(warehouse.path, *flags, "--max-queries", 2, "--interval", "1h") as server:
         yield server
 
@@ -744,6 +746,14 @@ def test_no_imported_file_is_deleted_outside(sql, server, icefold, warehouse, ou
     icefold.sql(f"CALL system.migrate('{name}', '{folder}', {asks})")
     attempt(server, sql.format(name))
     assert files_under(folder) == before
+
+
+def test_a_table_outside_may_need_the_files_of_one_inside(icefold, warehouse):
+    name = warehouse.new_name()
+    icefold.sql(f"CREATE TABLE {name} AS SELECT 1 AS id")
+    with Server(warehouse.path, "--interval", "1h") as server:
+        assert "db.far" in server.error(f"DROP TABLE {name} PURGE", 403)
+    assert warehouse.rows(name) == [{"id": 1}]
 
 
 def test_a_table_outside_is_not_purged(server, warehouse, untouched):

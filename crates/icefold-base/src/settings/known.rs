@@ -24,7 +24,7 @@ const PLAIN_FILE_IO: &[&str] = &[
 #[rustfmt::skip]
 pub(super) const SETTINGS: &[(Scope, Class, &str)] = &[
     (Catalog, Obeyed, "type catalog-impl py-catalog-impl uri warehouse table-default.* table-override.*
-        unique-table-location ssl.cabundle"),
+        unique-table-location ssl.cabundle cleanup.ignore-unreadable-tables"),
     // Caches, labels and the other program's own process.
     (Catalog, Harmless, "cache-enabled cache.* io.manifest.* io.manifest-* clients client.pool.* client-pool-cache-keys
         app-id app-name user metrics-reporter-impl max-workers legacy-current-snapshot-id botocore_session

@@ -9,6 +9,7 @@ mod neighbours;
 mod orphans;
 mod reach;
 mod retention;
+mod unreadable;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -77,18 +78,33 @@ pub(super) async fn spare_files_of_others<T: Send>(table: &Table, files: &mut Ca
             )
         }));
     }
-    for other in neighbours::sharers(table, deletes_imported || neighbours::borrows(table)).await? {
+    if files.files.is_empty() {
+        return Ok(notes);
+    }
+    // Any table may have written a file that this one has imported. Otherwise only those can have its files that have
+    // imported some, and this one under another name, as registering a metadata file again makes.
+    let (has_imported, uuid) = (deletes_imported || neighbours::borrows(table), table.metadata().uuid());
+    let may_share = move |other: &Table| has_imported || other.metadata().uuid() == uuid || neighbours::borrows(other);
+    let (sharers, unreadable) = neighbours::in_catalog(table, may_share).await?;
+    for other in unreadable {
+        let before = files.files.len();
+        notes.extend(other.files(table, &table.folders(), |location| files.spare(location)).await?);
+        let spared = before - files.files.len();
+        notes.extend((spared > 0).then(|| format!("{spared} files stay, since table {} has them", other.name)));
+    }
+    for other in sharers {
         if files.files.is_empty() {
             break;
         }
-        let (before, is_twin) = (files.files.len(), other.metadata().uuid() == table.metadata().uuid());
-        let spare = |location: &str| files.spare(location);
-        let walked = match (is_twin, neighbours::borrows(&other)) {
-            (true, _) => Walk::default().everything(&other, spare).await,
-            (_, true) => Walk::of_borrower(&other, spare).await,
-            _ => Walk::allowing_missing().everything(&other, spare).await,
-        };
-        walked.map_err(|cause| neighbours::doubt(&other.name().to_string(), cause))?;
+        let (before, spare) = (files.files.len(), |location: &str| files.spare(location));
+        let doubt = |cause| unreadable::doubt(&format!("table {}", other.name()), cause);
+        if other.metadata().uuid() == uuid {
+            Walk::default().everything(&other, spare).await.map_err(doubt)?;
+        } else if neighbours::borrows(&other) {
+            Walk::of_neighbour(&other, spare).await.map_err(doubt)?;
+        } else if let Err(cause) = Walk::of_neighbour(&other, spare).await {
+            notes.push(unreadable::stop_unless_ignored(table, other.name(), cause)?);
+        }
         let spared = before - files.files.len();
         notes.extend((spared > 0).then(|| format!("{spared} files stay, since table {} has them", other.name())));
     }

@@ -5,140 +5,62 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 use icefold_base::resources::run_all;
-use icefold_base::{Error, ErrorKind, Result};
-use icefold_storage::canonical::{Keys, folder_key, prefix_of, split};
-use icefold_table::folders::FOLDER_PROPERTIES;
+use icefold_base::{ErrorKind, Result};
+use icefold_storage::canonical::Keys;
 use icefold_table::metadata_file::MetadataFile;
 use icefold_table::{Table, TableName};
 use serde::Deserialize;
 
+use super::unreadable::{Unreadable, doubt};
 use crate::cleanup::check_gc_enabled;
 
 const REQUESTS_AT_ONCE: usize = 16;
 
-pub(super) fn doubt(other: &str, cause: Error) -> Error {
-    cause.context(format_args!("no file was deleted, since it cannot be told which are those of {other}"))
-}
-
-/// Whether one of two folders may lie within the other. Schemes have other spellings, and so are not compared.
-fn overlap(a: &str, b: &str) -> bool {
-    let (a_key, b_key) = (folder_key(a), folder_key(b));
-    prefix_of(a).1 == prefix_of(b).1 && (a_key.starts_with(&b_key) || b_key.starts_with(&a_key))
-}
-
-/// The catalog's other tables, each with its metadata file. What the catalog does not let us see is left out.
-async fn others(table: &Table, passes_over_failures: bool) -> Result<Vec<(TableName, String)>> {
+/// The catalog's other tables that are `wanted`, and all that cannot be loaded. What it does not list is left out.
+pub(super) async fn in_catalog(
+    table: &Table,
+    wanted: impl Fn(&Table) -> bool + Copy + Send + 'static,
+) -> Result<(Vec<Table>, Vec<Unreadable>)> {
     let listed = |names: Result<Vec<String>>| match names {
         Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Denied) => Ok(Vec::new()),
         names => names.map_err(|cause| doubt("the catalog's other tables", cause)),
     };
-    let mut lookups = Vec::new();
+    let mut loads = Vec::new();
     for namespace in listed(table.catalog().namespaces().await)? {
         for name in listed(table.catalog().tables(&namespace).await)? {
-            let (catalog, name) = (table.catalog().clone(), TableName::new(&namespace, name));
+            let (table, name) = (table.clone(), TableName::new(&namespace, name));
             if name != *table.name() {
-                lookups.push(async move {
-                    match catalog.metadata_location(&name).await {
-                        Ok(location) => Ok(location.map(|location| (name, location))),
-                        // A catalog that fails now may answer later, with a table that needs these files.
-                        Err(error) if passes_over_failures && error.kind() != ErrorKind::Catalog => Ok(None),
-                        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Denied) => Ok(None),
-                        Err(error) => Err(doubt(&format!("table {name}"), error)),
-                    }
-                });
+                loads.push(async move { Ok(load(&table, name).await.map(|other| other.filter(wanted))) });
             }
         }
     }
-    Ok(run_all(lookups, REQUESTS_AT_ONCE).await?.into_iter().flatten().collect())
+    let (mut tables, mut unreadable) = (Vec::new(), Vec::new());
+    for loaded in run_all(loads, REQUESTS_AT_ONCE).await? {
+        match loaded {
+            Ok(other) => tables.extend(other),
+            Err(other) => unreadable.push(other),
+        }
+    }
+    Ok((tables, unreadable))
+}
+
+/// Another table of the catalog of `table`, or `None` if it has been dropped since it was listed.
+async fn load(table: &Table, name: TableName) -> Result<Option<Table>, Unreadable> {
+    let cause = match Table::load(table.catalog(), table.storage(), &name).await {
+        Ok(other) => return Ok(other),
+        Err(cause) => cause,
+    };
+    let metadata_file = match table.catalog().metadata_location(&name).await {
+        Ok(None) => return Ok(None),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        found => found.ok().flatten().filter(|file| !file.is_empty()),
+    };
+    Err(Unreadable { name, metadata_file, cause })
 }
 
 /// Whether a table says that it holds files which it did not write. Importing leaves a name mapping in every engine.
 pub(super) fn borrows(table: &Table) -> bool {
     table.properties().get("schema.name-mapping.default").is_some() || check_gc_enabled(table).is_err()
-}
-
-/// Whether a table that cannot be loaded for this `cause` may have imported files, going by its metadata `file`.
-async fn may_borrow(table: &Table, file: &str, cause: &Error) -> bool {
-    let Ok(bytes) = table.storage().read(file).await else {
-        // Another bucket may be closed to us for good, and a missing file will not come back.
-        let is_beside = prefix_of(file) == prefix_of(table.metadata().location());
-        return cause.kind() != ErrorKind::Denied && is_beside && table.storage().exists(file).await.unwrap_or(true);
-    };
-    let text = MetadataFile::decode::<serde_json::Value>(&bytes).map(|json| json["properties"].to_string());
-    let text = text.unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
-    text.contains("schema.name-mapping.default") || text.contains("gc.enabled")
-}
-
-/// The tables of the catalog that may hold this one's files: those that have imported any, and this one under
-/// another name, as registering a metadata file again makes. Any table may have written a file that this one
-/// `has_imported`.
-pub(super) async fn sharers(table: &Table, has_imported: bool) -> Result<Vec<Table>> {
-    let look = |(name, file): (TableName, String)| {
-        let table = table.clone();
-        async move {
-            let is_near = table.folders().iter().any(|folder| overlap(folder, split(&file).0));
-            match Table::load(table.catalog(), table.storage(), &name).await {
-                Ok(other) => Ok(other.filter(|other| {
-                    has_imported || other.metadata().uuid() == table.metadata().uuid() || borrows(other)
-                })),
-                Err(cause) if is_near || may_borrow(&table, &file, &cause).await => {
-                    Err(doubt(&format!("table {name}"), cause))
-                }
-                Err(_) => Ok(None),
-            }
-        }
-    };
-    let looks = others(table, true).await?.into_iter().map(look).collect();
-    Ok(run_all(looks, REQUESTS_AT_ONCE).await?.into_iter().flatten().collect())
-}
-
-/// How another table of the catalog may have come to hold files under a folder.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Relation {
-    WritesThere,
-    Borrows,
-    /// Nothing says so, but its `write.data.path` may once have been there.
-    Unknown,
-}
-
-/// Whether a table that cannot be loaded may have files under `root`, going by what can be made of its metadata `file`.
-async fn may_write_under(table: &Table, file: &str, root: &str) -> bool {
-    if overlap(root, split(split(file).0).0) {
-        return true;
-    }
-    let Ok(bytes) = table.storage().read(file).await else {
-        // Another bucket may be closed to us for good, and a missing file will not come back.
-        return prefix_of(file).1 == prefix_of(root).1 && table.storage().exists(file).await.unwrap_or(true);
-    };
-    let json: serde_json::Value = MetadataFile::decode(&bytes).unwrap_or_default();
-    let chosen = FOLDER_PROPERTIES.iter().map(|key| &json["properties"][key]);
-    chosen.chain([&json["location"]]).filter_map(|folder| folder.as_str()).any(|folder| overlap(folder, root))
-}
-
-/// The other tables of the catalog, each with how it may have files under `root`.
-pub(super) async fn in_catalog(table: &Table, root: &str) -> Result<Vec<(Table, Relation)>> {
-    let look = |(name, file): (TableName, String)| {
-        let (table, root) = (table.clone(), root.to_owned());
-        async move {
-            let other = match Table::load(table.catalog(), table.storage(), &name).await {
-                Ok(other) => other,
-                Err(cause)
-                    if may_write_under(&table, &file, &root).await || may_borrow(&table, &file, &cause).await =>
-                {
-                    return Err(doubt(&format!("table {name}"), cause));
-                }
-                Err(_) => None,
-            };
-            let relation = |other: &Table| match other.folders().iter().any(|folder| overlap(folder, &root)) {
-                true => Relation::WritesThere,
-                false if borrows(other) => Relation::Borrows,
-                false => Relation::Unknown,
-            };
-            Ok(other.map(|other| (other.clone(), relation(&other))))
-        }
-    };
-    let looks = others(table, false).await?.into_iter().map(look).collect();
-    Ok(run_all(looks, REQUESTS_AT_ONCE).await?.into_iter().flatten().collect())
 }
 
 /// As much of a metadata file as tells whose it is.

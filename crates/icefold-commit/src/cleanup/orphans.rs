@@ -8,15 +8,16 @@ use foldhash::HashSet;
 use iceberg::spec::MAIN_BRANCH;
 use icefold_base::resources::{run_all, unless_cancelled};
 use icefold_base::{Result, bail};
-use icefold_storage::canonical::{folder_key, prefix_of, split};
+use icefold_storage::canonical::{folder_key, overlap, prefix_of, split};
 use icefold_storage::{Listed, absolute_location};
 use icefold_table::Table;
 use icefold_table::history::format_time;
 use tokio_util::sync::CancellationToken;
 
 use super::candidates::Candidates;
-use super::neighbours::{self, Relation};
+use super::neighbours;
 use super::reach::Walk;
+use super::unreadable::{doubt, stop_unless_ignored};
 use super::{CATALOG_FORBIDS, DAY_MS};
 use crate::cleanup::{check_gc_enabled, may_delete_files};
 
@@ -222,6 +223,13 @@ async fn metadata_files_around(table: &Table, root: &str) -> Result<Vec<Arc<str>
     Ok(files)
 }
 
+/// How another table of the catalog may have come to hold files under the folder being cleaned.
+#[derive(Clone, Copy)]
+enum Relation {
+    WritesThere,
+    Borrows,
+}
+
 async fn spare_other_tables(
     table: &Table,
     root: &str,
@@ -231,11 +239,28 @@ async fn spare_other_tables(
 ) -> Result<()> {
     let (mut known, mut others) = (vec![table.clone()], Vec::new());
     let mut unrelated = Vec::new();
-    for (table, relation) in neighbours::in_catalog(table, root).await? {
-        if relation == Relation::Unknown {
+    let (tables, unreadable) = neighbours::in_catalog(table, |_| true).await?;
+    let tell = |spared: usize, owner: &str| {
+        if spared > 0 {
+            notice(&format!("{spared} files stay, since they belong to {owner}"));
+        }
+    };
+    for other in unreadable {
+        let before = strays.files.len();
+        if let Some(note) = other.files(table, &[root.to_owned()], |location| strays.spare(location)).await? {
+            notice(&note);
+        }
+        tell(before - strays.files.len(), &format!("table {}", other.name));
+    }
+    for table in tables {
+        let relation = if table.folders().iter().any(|folder| overlap(folder, root)) {
+            Relation::WritesThere
+        } else if neighbours::borrows(&table) {
+            Relation::Borrows
+        } else {
             unrelated.push(table);
             continue;
-        }
+        };
         known.push(table.clone());
         others.push((format!("table {}", table.name()), table, Vec::new(), Some(relation)));
     }
@@ -256,24 +281,22 @@ async fn spare_other_tables(
         let walked = match relation {
             // No catalog has it, and it may be half deleted.
             None => Walk::allowing_missing().everything(&table, spare).await,
-            Some(Relation::Borrows) => Walk::of_borrower(&table, spare).await,
-            Some(_) => Walk::default().everything(&table, spare).await,
+            Some(Relation::Borrows) => Walk::of_neighbour(&table, spare).await,
+            Some(Relation::WritesThere) => Walk::default().everything(&table, spare).await,
         };
-        walked.map_err(|cause| neighbours::doubt(&label, cause))?;
-        if before > strays.files.len() {
-            notice(&format!("{} files stay, since they belong to {label}", before - strays.files.len()));
-        }
+        walked.map_err(|cause| doubt(&label, cause))?;
+        tell(before - strays.files.len(), &label);
     }
-    // Only a table's manifests remember where it once wrote. One that nothing ties to this folder may be unreadable.
-    for table in unrelated {
+    // Only a table's manifests remember where an earlier `write.data.path` was.
+    for other in unrelated {
         let before = strays.files.len();
         if before == 0 {
             break;
         }
-        Walk::allowing_missing().everything(&table, |location| strays.spare(location)).await.ok();
-        if before > strays.files.len() {
-            notice(&format!("{} files stay, since they belong to table {}", before - strays.files.len(), table.name()));
+        if let Err(cause) = Walk::of_neighbour(&other, |location| strays.spare(location)).await {
+            notice(&stop_unless_ignored(table, other.name(), cause)?);
         }
+        tell(before - strays.files.len(), &format!("table {}", other.name()));
     }
     Ok(())
 }

@@ -30,9 +30,9 @@ impl Walk {
         self.files(table, manifests, |file| visit(&file.path)).await
     }
 
-    /// As [`Self::everything`], for a table that has imported files. Its old snapshots may be expiring just now, but
+    /// As [`Self::everything`], for another table of the catalog. Its old snapshots may be expiring just now, but
     /// without the manifests of its current one, nothing tells which files it needs.
-    pub(super) async fn of_borrower(table: &Table, mut visit: impl FnMut(&str) + Send) -> Result<()> {
+    pub(super) async fn of_neighbour(table: &Table, mut visit: impl FnMut(&str) + Send) -> Result<()> {
         let mut walk = Self::default();
         let current = walk.manifests(table, table.metadata().current_snapshot().cloned().into_iter().collect()).await?;
         current.iter().for_each(|manifest| visit(&manifest.path));

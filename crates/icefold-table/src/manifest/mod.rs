@@ -4,6 +4,7 @@
 
 mod avro_schemas;
 mod list;
+mod names;
 mod read;
 mod write;
 
@@ -13,6 +14,7 @@ use iceberg::spec::PrimitiveType;
 use icefold_base::file_name::FileName;
 pub use list::encode_list;
 pub use list::{Counts, FieldSummary, ManifestFile};
+pub use names::{Named, names_in};
 pub use read::Stats;
 use serde::{Deserialize, Serialize};
 pub use write::ManifestWriter;
