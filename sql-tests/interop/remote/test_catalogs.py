@@ -120,6 +120,8 @@ def test_a_broken_table_spoils_no_other(icefold, lake, minio):
     assert icefold.sql(f"SELECT max(id) n FROM {whole}") == [{"n": len(DATA) - 1}]
     listed = {f"db.{row['tableName']}" for row in icefold.sql("SHOW TABLES IN db")}
     assert {broken, whole} <= listed
+    # It would stop the clean-up in later tests.
+    icefold.sql(f"DROP TABLE {broken}")
 
 
 @pytest.mark.parametrize("scheme", ["postgresql", "postgresql+psycopg", "jdbc:postgresql"])

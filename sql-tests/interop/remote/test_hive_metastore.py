@@ -50,8 +50,9 @@ def relay(metastore):
 
 
 @pytest.fixture
-def icefold(connect, relay):
-    return connect({"type": "hive", "uri": relay.uri})
+def icefold(on_hadoop, relay):
+    """Clean-up reads the Metastore's other tables, of which some are in HDFS."""
+    return on_hadoop(relay.uri)
 
 
 @pytest.fixture
