@@ -23,7 +23,9 @@ def table(base, warehouse, tmp_path):
     """A copy of the table whose new files all go under `tmp_path`."""
     name = warehouse.fork(base)
     warehouse.edit_metadata(name, lambda metadata: metadata.update(location=tmp_path.as_uri()))
-    return name
+    yield name
+    # Without its folder, it would stop the clean-up in later tests.
+    warehouse.catalog.drop_table(name)
 
 
 def wait_for_file(process, folder, pattern):
@@ -115,3 +117,5 @@ def test_a_cancelled_run_over_all_tables_goes_no_further(base, table, icefold, w
     assert errors.endswith(": cancelled\n")
     assert warehouse.head(first) == warehouse.head(second) == warehouse.head(base)
     assert files_under(tmp_path) == before
+    # The fixture drops it by this name.
+    icefold.sql(f"ALTER TABLE {first} RENAME TO {table}")

@@ -43,6 +43,8 @@ def test_spill_leaves_nothing_behind(is_full, icefold, warehouse, tmp_path):
     assert (warehouse.head(name) == head and files_under(table) == files) == is_full
     assert list(temp.iterdir()) == []
     assert icefold.sql(CHECK.format(name)) == rows
+    # Without its folder, it would stop the clean-up in later tests.
+    icefold.sql(f"DROP TABLE {name}")
 
 
 @pytest.mark.parametrize("how", ["ZORDER BY a, b", "SORT BY b", "FULL"])
