@@ -46,6 +46,9 @@ use crate::runner::Runner;
 
 /// DataFusion walks expressions recursively, and the parser allows long ones.
 const STACK_BYTES: usize = 64 << 20;
+/// How long a thread of the server waits for more blocking work. Such threads take turns, so with Tokio's ten seconds
+/// a little steady work keeps all that the busiest moment needed, and the megabytes that the allocator holds for each.
+const SERVER_THREAD_IDLE: Duration = Duration::from_millis(200);
 
 /// Runs the command with these `arguments`, of which the first is its own name, and gives its exit code.
 pub fn main(arguments: Vec<OsString>) -> u8 {
@@ -63,6 +66,9 @@ fn runtime_for(flags: &Flags) -> Result<Runtime, Failure> {
     // The allocator keeps memory for each thread.
     let workers = icefold_base::resources::affordable_threads(flags.threads(), flags.memory_limit());
     let mut builder = tokio::runtime::Builder::new_multi_thread();
+    if matches!(flags.command, Some(Command::Serve(_))) {
+        builder.thread_keep_alive(SERVER_THREAD_IDLE);
+    }
     Ok(builder.worker_threads(workers).thread_stack_size(STACK_BYTES).enable_all().build()?)
 }
 
