@@ -5,6 +5,7 @@ import pytest
 pytest.register_assert_rewrite("harness", "file_checks", "one_layer", "spark_tables", "twins")
 
 from harness import Icefold, Warehouse  # noqa: E402
+from python.environment import Environment, find_wheel  # noqa: E402
 from spark_engine import Spark  # noqa: E402
 from spark_support import start_spark  # noqa: E402
 
@@ -32,3 +33,10 @@ def spark(warehouse, tmp_path_factory):
     session.conf.set("spark.sql.adaptive.enabled", "false")
     yield engine
     session.stop()
+
+
+@pytest.fixture(scope="session")
+def environment(tmp_path_factory):
+    """A Python with the wheel installed."""
+    wheel = find_wheel(tmp_path_factory.mktemp("wheel"))
+    return Environment(tmp_path_factory.mktemp("environment"), wheel)

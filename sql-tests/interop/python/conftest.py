@@ -8,13 +8,6 @@ from pathlib import Path
 import pytest
 
 from harness import Warehouse
-from python.environment import Environment, find_wheel
-
-
-@pytest.fixture(scope="session")
-def environment(tmp_path_factory):
-    wheel = find_wheel(tmp_path_factory.mktemp("wheel"))
-    return Environment(tmp_path_factory.mktemp("environment"), wheel)
 
 
 @pytest.fixture(scope="package")
