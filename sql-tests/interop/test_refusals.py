@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import clause
+from harness import clause, local
 from samples import points
 
 
@@ -37,6 +37,23 @@ def test_metadata_from_the_future(reason, edit, assert_refused, warehouse):
     name = warehouse.create(points(20), files=2)
     warehouse.edit_metadata(name, edit)
     assert_refused(name, reason)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ('{"format-version": 2, "loca', "it is not valid JSON"),
+        ("{}", "it has no format-version"),
+        ('{"format-version": 2}', "it is not valid table metadata"),
+    ],
+)
+def test_a_damaged_metadata_file_is_named(text, reason, icefold, warehouse):
+    name = warehouse.create(points(20), files=2)
+    file = warehouse.metadata_location(name)
+    local(file).write_text(text)
+
+    for sql in (f"OPTIMIZE {name}", f"CALL system.register_table('db.again', '{file}')"):
+        assert f"metadata file {file}: {reason}" in icefold.error(sql)
 
 
 def test_an_unknown_transform_in_an_older_spec(assert_refused, icefold, warehouse):

@@ -107,7 +107,7 @@ impl Table {
         } else {
             let read = TableVersion::from_file(storage, name, file).await;
             catalog
-                .register_version(&read.map_err(|cause| cause.context(format_args!("cannot register {file}")))?)
+                .register_version(&read.map_err(|cause| cause.context(format_args!("cannot register table {name}")))?)
                 .await?
         };
         if !is_entered {

@@ -71,7 +71,9 @@ impl TableVersion {
 
     /// The version that a metadata file holds.
     pub async fn from_file(storage: &Storage, name: &TableName, file: &str) -> Result<Self> {
-        Ok(Self::new(storage, name, Some(file.into()), MetadataFile::parse(&storage.read(file).await?)?))
+        let parsed = MetadataFile::parse(&storage.read(file).await?);
+        let parsed = parsed.map_err(|cause| cause.context(format_args!("metadata file {file}")))?;
+        Ok(Self::new(storage, name, Some(file.into()), parsed))
     }
 
     /// The same version, with its files reached another way.
