@@ -102,6 +102,14 @@ def test_a_migrated_folder_stays(icefold, warehouse, clean_up, tmp_path):
     assert all(part in notices for part in ("2 files stay", f"{tmp_path}/hive/1.parquet", OPT_IN))
 
 
+def test_a_single_file_that_stays_is_named(icefold, clean_up, tmp_path):
+    [imported] = plain_files(tmp_path / "hive", 1)
+    icefold.sql(migrate("db.t", tmp_path / "hive") + "INSERT INTO db.t VALUES (3)")
+
+    assert f"1 file stays, namely {imported.as_uri()}, since" in clean_up()
+    assert imported.exists()
+
+
 def test_a_table_may_ask_for_them_to_go(icefold, clean_up, tmp_path):
     plain_files(tmp_path / "hive", 1, 2)
     icefold.sql(migrate("db.t", tmp_path / "hive") + alter({OPT_IN: "true"}))
@@ -169,7 +177,7 @@ def test_a_file_that_a_second_table_imported_stays_even_so(icefold, warehouse, c
     warehouse.catalog.create_namespace("far")
     create(warehouse, "far.other").add_files([shared.as_uri()])
 
-    assert "far.other" in clean_up()
+    assert "1 file stays, since table far.other has it" in clean_up()
     assert files_under(tmp_path / "hive") == {shared}
     assert ids(warehouse, "far.other") == [1]
 

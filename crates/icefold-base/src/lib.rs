@@ -10,6 +10,7 @@ pub mod damage;
 pub mod file_name;
 pub mod metrics;
 pub mod names;
+pub mod plural;
 pub mod resources;
 pub mod settings;
 pub mod size;

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use arrow::array::AsArray;
 use arrow::datatypes::Float64Type;
+use icefold_base::plural::counted;
 use icefold_sql::quote_text;
 
 use crate::failure::Failure;
@@ -54,7 +55,8 @@ pub async fn draw(runner: &Runner, argument: &str) -> Result<(), Failure> {
     let (files, across, up) = (sides.len() / keys, sides[0].0, sides[1].0);
     Ok(writeln!(
         std::io::stdout(),
-        "{}\n{files} files; {across} across and {up} up, each scaled by its share of the rows",
-        picture.join("\n")
+        "{}\n{}; {across} across and {up} up, each scaled by its share of the rows",
+        picture.join("\n"),
+        counted(files, "file")
     )?)
 }

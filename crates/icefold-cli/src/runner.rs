@@ -11,6 +11,7 @@ use arrow::datatypes::Int64Type;
 use datafusion::prelude::SessionContext;
 use futures::StreamExt;
 use icefold::{IcefoldContext, hosting};
+use icefold_base::plural::{agreeing, counted};
 use icefold_sql::Statement;
 use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
@@ -96,11 +97,14 @@ impl Runner {
             say!("Only the first {rows} rows are shown; \\rows N shows more, and \\rows all every one.");
         }
         if self.shows_timing {
-            say!("{rows} row{} in {:.3} s", if rows == 1 { "" } else { "s" }, elapsed.as_secs_f64());
+            say!("{} in {:.3} s", counted(rows, "row"), elapsed.as_secs_f64());
         }
         failure.map_or(Ok(()), Err)?;
         if failed_files > 0 {
-            Err(Failure::new(format!("{failed_files} files were not rewritten; the note says why")))
+            Err(Failure::new(format!(
+                "{failed_files} {} not rewritten; the note says why",
+                agreeing(failed_files, "file was", "files were")
+            )))
         } else {
             Ok(())
         }

@@ -14,7 +14,7 @@ use super::candidates::Candidates;
 use super::reach::Walk;
 use super::retention::{self, ExpireOptions, Expired};
 use crate::attempts::check_committable;
-use crate::cleanup::{check_gc_enabled, may_delete_files, spare_files_of_others};
+use crate::cleanup::{check_gc_enabled, files_stay, may_delete_files, spare_files_of_others};
 use crate::update::update_with;
 
 /// What expiry did, or for a dry run what it would do.
@@ -70,7 +70,7 @@ pub async fn expire_snapshots(
     if may_delete_files(&before)? {
         result.notes.extend(unless_cancelled(cancel, spare_files_of_others(&before, &mut freed)).await?);
     } else {
-        result.notes.push(format!("{} files stay, since {CATALOG_FORBIDS}", freed.files.drain().count()));
+        result.notes.push(format!("{}, since {CATALOG_FORBIDS}", files_stay(freed.files.drain().count())));
     }
     result.expired_snapshots_count = planned.snapshots.len() as u64;
 

@@ -15,9 +15,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use expire::{ExpireResult, expire_snapshots, snapshots_past_retention};
+use icefold_base::plural::agreeing;
 use icefold_base::settings::Work;
 use icefold_base::{Result, bail};
-use icefold_table::Table;
+use icefold_table::{Table, TableName};
 pub use orphans::{OrphanOptions, PrefixMismatch, remove_orphan_files};
 pub use retention::ExpireOptions;
 pub(crate) use retention::min_snapshots_to_keep;
@@ -64,6 +65,16 @@ pub fn may_delete_files(table: &Table) -> Result<bool> {
     table.folders().iter().try_fold(allows, |so_far, folder| Ok(so_far && table.storage().may_delete(folder)?))
 }
 
+/// How a note on spared files begins.
+fn files_stay(count: usize) -> String {
+    format!("{count} {}", agreeing(count, "file stays", "files stay"))
+}
+
+/// The note on the files that were spared for another table, if there are any.
+fn spared_for(other: &TableName, count: usize) -> Option<String> {
+    (count > 0).then(|| format!("{}, since table {other} has {}", files_stay(count), agreeing(count, "it", "them")))
+}
+
 /// Takes out of `files` those that are not this table's to delete, and returns notes that say so.
 pub(super) async fn spare_files_of_others<T: Send>(table: &Table, files: &mut Candidates<T>) -> Result<Vec<String>> {
     let mut notes = Vec::new();
@@ -72,9 +83,10 @@ pub(super) async fn spare_files_of_others<T: Send>(table: &Table, files: &mut Ca
         let outside = files.spare_outside(&table.folders());
         notes.extend(outside.iter().min().map(|first| {
             format!(
-                "{} files stay, such as {first}, since they lie outside the table's folders and may be another's; \
-                 with the table property {DELETES_IMPORTED} they would be deleted",
-                outside.len()
+                "{}, {} {first}, since a file outside the table's folders may be another's; \
+                 with the table property {DELETES_IMPORTED} such files would be deleted",
+                files_stay(outside.len()),
+                agreeing(outside.len(), "namely", "such as")
             )
         }));
     }
@@ -90,7 +102,7 @@ pub(super) async fn spare_files_of_others<T: Send>(table: &Table, files: &mut Ca
         let before = files.files.len();
         notes.extend(other.files(table, &table.folders(), |location| files.spare(location)).await?);
         let spared = before - files.files.len();
-        notes.extend((spared > 0).then(|| format!("{spared} files stay, since table {} has them", other.name)));
+        notes.extend(spared_for(&other.name, spared));
     }
     for other in sharers {
         if files.files.is_empty() {
@@ -106,7 +118,7 @@ pub(super) async fn spare_files_of_others<T: Send>(table: &Table, files: &mut Ca
             notes.push(unreadable::stop_unless_ignored(table, other.name(), cause)?);
         }
         let spared = before - files.files.len();
-        notes.extend((spared > 0).then(|| format!("{spared} files stay, since table {} has them", other.name())));
+        notes.extend(spared_for(other.name(), spared));
     }
     Ok(notes)
 }

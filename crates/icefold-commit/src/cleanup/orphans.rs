@@ -6,6 +6,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use foldhash::HashSet;
 use iceberg::spec::MAIN_BRANCH;
+use icefold_base::plural::agreeing;
 use icefold_base::resources::{run_all, unless_cancelled};
 use icefold_base::{Result, bail};
 use icefold_storage::canonical::{folder_key, overlap, prefix_of, split};
@@ -15,10 +16,10 @@ use icefold_table::history::format_time;
 use tokio_util::sync::CancellationToken;
 
 use super::candidates::Candidates;
-use super::neighbours;
 use super::reach::Walk;
 use super::unreadable::{doubt, stop_unless_ignored};
 use super::{CATALOG_FORBIDS, DAY_MS};
+use super::{files_stay, neighbours};
 use crate::cleanup::{check_gc_enabled, may_delete_files};
 
 /// Which files are orphans. The default is those in the table's location that are three days old.
@@ -242,7 +243,11 @@ async fn spare_other_tables(
     let (tables, unreadable) = neighbours::in_catalog(table, |_| true).await?;
     let tell = |spared: usize, owner: &str| {
         if spared > 0 {
-            notice(&format!("{spared} files stay, since they belong to {owner}"));
+            notice(&format!(
+                "{}, since {} to {owner}",
+                files_stay(spared),
+                agreeing(spared, "it belongs", "they belong")
+            ));
         }
     };
     for other in unreadable {

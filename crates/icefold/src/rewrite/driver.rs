@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::physical_plan::ExecutionPlan;
+use icefold_base::plural::agreeing;
 use icefold_base::resources::unless_cancelled;
 use icefold_base::{ErrorKind, bail, error};
 use icefold_commit::{Change, Committed, Kind, MAX_REPLANS, Outcome, Outdated};
@@ -72,7 +73,9 @@ pub(super) async fn run(planned: Arc<Job>, child: Arc<dyn ExecutionPlan>) -> Res
             notes.extend(own.weak_keys(&own.outlook(), written as f64));
         }
         notes.extend(failures.first().map(|first| {
-            format!("{} files were left as they were: {}", result.failed_data_files_count, first.message())
+            let count = result.failed_data_files_count;
+            let left = agreeing(count, "file was left as it was", "files were left as they were");
+            format!("{count} {left}: {}", first.message())
         }));
     }
     let note = (!notes.is_empty()).then(|| notes.join("; "));

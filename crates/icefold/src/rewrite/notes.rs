@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use icefold_base::file_name::FileName;
+use icefold_base::plural::{agreeing, counted};
 use icefold_table::layout::Layout;
 use icefold_table::manifest::DataFile;
 use icefold_table::select::{self, Rules};
@@ -23,7 +24,7 @@ impl Job {
         notes.extend(self.missing_workload());
         if let count @ 1.. = self.kept_clustered() {
             let way_out = "CLUSTER BY keeps a table clustered, and BINPACK packs any files";
-            notes.push(format!("packing would undo the clustering of {count} small files; {way_out}"));
+            notes.push(format!("packing would undo the clustering of {}; {way_out}", counted(count, "small file")));
         }
         notes.extend(self.format.warnings().iter().cloned());
         if !self.settings.ignored.is_empty() {
@@ -39,9 +40,9 @@ impl Job {
             HashSet::<_>::from_iter(tasks.flat_map(|task| select::deletes_to_apply(task)).map(|own| own.file.id()));
         (!files.is_empty()).then(|| {
             format!(
-                "{} delete file{}; table_health says whether that matters, and 'delete-file-threshold' = '1' applies them all",
+                "{} delete {}; table_health says whether that matters, and 'delete-file-threshold' = '1' applies them all",
                 files.len(),
-                if files.len() == 1 { " remains" } else { "s remain" }
+                agreeing(files.len(), "file remains", "files remain")
             )
         })
     }

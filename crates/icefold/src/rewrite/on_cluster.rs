@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
+use icefold_base::plural::counted;
 use icefold_base::resources::unless_cancelled;
 use icefold_base::size::format_size;
 use icefold_base::{bail, error};
@@ -109,8 +110,10 @@ impl Distributor {
             most_bytes = payloads_of(&slices)?.iter().map(|payload| payload.1.len()).fold(most_bytes, usize::max);
         }
         Ok(format!(
-            "on the cluster, {tasks} tasks in {} groups would read at most {most_files} files each, listed in {}",
-            groups.len(),
+            "on the cluster, {} in {} would read at most {} each, listed in {}",
+            counted(tasks, "task"),
+            counted(groups.len(), "group"),
+            counted(most_files, "file"),
             format_size(most_bytes as u64)
         ))
     }

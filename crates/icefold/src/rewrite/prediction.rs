@@ -1,5 +1,6 @@
 //! What a rewrite's files will let queries skip: a dry run's figures, and a word where that is little.
 
+use icefold_base::plural::counted;
 use icefold_data::write::size_ratio;
 use icefold_table::layout::Layout;
 use icefold_table::schema::ColumnPath;
@@ -123,7 +124,7 @@ impl Job {
             return notes;
         }
         let each = (row_groups / self.groups.len() as f64).round().max(1.0);
-        let too_few = format!("a partition has only {each} row group{}", if each == 1.0 { "" } else { "s" });
+        let too_few = format!("a partition has only {}", counted(each, "row group"));
         let cure = "lower the target file size or write.parquet.row-group-limit";
         if matches!(self.layout, Layout::Auto(..)) && each <= 2.0 {
             notes.push(format!("little can be skipped, since {too_few}; {cure}"));

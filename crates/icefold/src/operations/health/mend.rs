@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
+use icefold_base::plural::counted;
 use icefold_base::size::format_size;
 use icefold_base::{bail, names};
 use icefold_commit::cleanup::{ExpireOptions, OrphanOptions};
@@ -152,7 +153,7 @@ impl Mending {
             Work::Expire => {
                 let result = maintenance.await?.expire_snapshots(ExpireOptions::default()).await?;
                 let freed = format_size(result.deleted_bytes_count);
-                let expired = super::rules::counted(result.expired_snapshots_count, "snapshot");
+                let expired = counted(result.expired_snapshots_count, "snapshot");
                 done.notes.push(format!("{expired} expired, and {freed} were freed"));
                 let deletes = result.deleted_position_delete_files_count + result.deleted_equality_delete_files_count;
                 let metadata = result.deleted_manifest_files_count + result.deleted_manifest_lists_count;

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use chrono::Utc;
 use iceberg::spec::MAIN_BRANCH;
 use icefold_base::Result;
+use icefold_base::plural::agreeing;
 use icefold_base::resources::Resources;
 use icefold_table::Table;
 use icefold_table::layout::Layout;
@@ -43,7 +44,7 @@ pub fn past_retention(table: &Table) -> Result<Option<Due>> {
         return Ok(None);
     }
     let count = icefold_commit::cleanup::snapshots_past_retention(table, Utc::now().timestamp_millis())?;
-    let subject = if count == 1 { "snapshot is" } else { "snapshots are" };
+    let subject = agreeing(count, "snapshot is", "snapshots are");
     Ok((count > 0).then(|| Due::new(Work::Expire, format!("{count} {subject} past the table's retention"), 0, 0.0)))
 }
 

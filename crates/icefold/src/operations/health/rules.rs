@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use icefold_base::Result;
 use icefold_base::file_name::FileName;
+use icefold_base::plural::counted;
 use icefold_base::size::format_size;
 use icefold_table::Table;
 use icefold_table::layout::Layout;
@@ -230,11 +231,6 @@ fn live_rows(scan: &ScanPlan) -> (u64, bool) {
     })
 }
 
-/// `1 file` or `2 files`.
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 fn partitions_of(group: &Group) -> BTreeSet<&Partition> {
     group.tasks.iter().map(|task| &task.file().partition).collect()
 }
@@ -323,11 +319,7 @@ impl Files<'_> {
         );
         Finding {
             pressure: (share / self.policy.delete_ratio).max(count as f64 / self.policy.max_delete_files as f64),
-            reason: format!(
-                "{}, for up to {:.1}% of the rows",
-                counted(files.len() as u64, "delete file"),
-                100.0 * share
-            ),
+            reason: format!("{}, for up to {:.1}% of the rows", counted(files.len(), "delete file"), 100.0 * share),
             gain: share * bytes + count as f64 * OPEN_COST,
         }
     }

@@ -11,6 +11,7 @@ use datafusion::execution::SessionState;
 use datafusion::prelude::DataFrame;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use icefold_base::plural::counted;
 use icefold_base::{Error, ErrorKind};
 use icefold_sql::ast::AllTables;
 
@@ -185,6 +186,6 @@ impl Round {
         let (count, named) = (self.failures.len(), self.failures.iter().take(FAILURES_NAMED).map(Error::to_string));
         let more = count.checked_sub(FAILURES_NAMED).filter(|&more| more > 0).map(|more| format!("and {more} more"));
         let list = Vec::from_iter(named.chain(more)).join("; ");
-        Some(Error::new(kind, format!("{count} of {} tables failed: {list}", self.tables)))
+        Some(Error::new(kind, format!("{count} of {} failed: {list}", counted(self.tables, "table"))))
     }
 }

@@ -5,6 +5,7 @@ use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
 use datafusion::prelude::DataFrame;
 use icefold_base::bail;
+use icefold_base::plural::counted;
 use icefold_sql::Dialect;
 use icefold_sql::ast::{Name, Strategy};
 use sqlparser::ast;
@@ -136,7 +137,8 @@ pub(crate) fn reorg(state: &SessionState, table: Name, filter: Option<Box<ast::E
                 [] => String::new(),
                 names => format!(", which it cannot while these refs keep them: {}", names.join(", ")),
             };
-            extension.notice(&format!("the old files stay until VACUUM has expired {count} snapshots{refs}"));
+            extension
+                .notice(&format!("the old files stay until VACUUM has expired {}{refs}", counted(count, "snapshot")));
         }
         let counts =
             [result.rewritten_data_files_count, result.added_data_files_count, result.removed_delete_files_count];
