@@ -214,6 +214,41 @@ def test_an_own_file_that_another_table_imported_stays(importer, icefold, wareho
     assert "db.other" in notices
 
 
+@pytest.mark.parametrize("evolved", [False, True])
+def test_an_own_file_that_another_table_appended_stays(evolved, icefold, warehouse, clean_up):
+    """An engine's API leaves no name mapping: the file's columns are found by their IDs."""
+    own = warehouse.catalog.create_table("db.t", pa.schema([("id", pa.int32())]))
+    for id in (1, 2):
+        own.append(rows(id).cast(own.schema().as_arrow()))
+    copy = warehouse.catalog.create_table("db.copy", pa.schema([("key", pa.int64())]))
+    with copy.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
+        for file in warehouse.data_files("db.t"):
+            append.append_data_file(file)
+    if evolved:
+        icefold.sql("ALTER TABLE db.t ADD COLUMN a STRING; ALTER TABLE db.copy ADD COLUMN b DOUBLE")
+    assert "schema.name-mapping.default" not in warehouse.table("db.copy").properties
+
+    notices = clean_up()
+
+    assert sorted(row["key"] for row in warehouse.rows("db.copy")) == [1, 2]
+    assert "2 files stay, since table db.copy has them" in notices
+
+
+@pytest.mark.parametrize(("type", "is_read"), [(pa.int32(), True), (pa.string(), False)])
+def test_only_tables_that_could_read_the_files_are_read(type, is_read, icefold, warehouse):
+    create(warehouse, "db.t", 1)
+    [own] = data_files(warehouse, "db.t")
+    other = rows(2).cast(pa.schema([("id", type)]))
+    warehouse.catalog.create_table("db.other", other.schema).append(other)
+    next((warehouse.location("db.other") / "metadata").glob("*-m0.avro")).unlink()
+
+    if is_read:
+        assert "db.other" in icefold.error(CLEAN_UPS["purge"])
+    else:
+        icefold.sql(CLEAN_UPS["purge"])
+    assert own.exists() == is_read
+
+
 def test_a_shared_file_goes_with_the_last_snapshot_that_has_it(icefold, warehouse, tmp_path):
     imported = plain_files(tmp_path / "hive", 1, 2)
     for name in ("db.t", "db.other"):

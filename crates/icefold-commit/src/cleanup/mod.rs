@@ -5,6 +5,7 @@
 
 mod candidates;
 mod expire;
+mod field_ids;
 mod neighbours;
 mod orphans;
 mod reach;
@@ -94,9 +95,15 @@ pub(super) async fn spare_files_of_others<T: Send>(table: &Table, files: &mut Ca
         return Ok(notes);
     }
     // Any table may have written a file that this one has imported. Otherwise only those can have its files that have
-    // imported some, and this one under another name, as registering a metadata file again makes.
+    // imported some, those that can read them as they are, and this one under another name, as registering makes.
     let (has_imported, uuid) = (deletes_imported || neighbours::borrows(table), table.metadata().uuid());
-    let may_share = move |other: &Table| has_imported || other.metadata().uuid() == uuid || neighbours::borrows(other);
+    let own = table.clone();
+    let may_share = move |other: &Table| {
+        has_imported
+            || other.metadata().uuid() == uuid
+            || neighbours::borrows(other)
+            || field_ids::agree(own.metadata(), other.metadata())
+    };
     let (sharers, unreadable) = neighbours::in_catalog(table, may_share).await?;
     for other in unreadable {
         let before = files.files.len();

@@ -19,7 +19,7 @@ const REQUESTS_AT_ONCE: usize = 16;
 /// The catalog's other tables that are `wanted`, and all that cannot be loaded. What it does not list is left out.
 pub(super) async fn in_catalog(
     table: &Table,
-    wanted: impl Fn(&Table) -> bool + Copy + Send + 'static,
+    wanted: impl Fn(&Table) -> bool + Clone + Send + 'static,
 ) -> Result<(Vec<Table>, Vec<Unreadable>)> {
     let listed = |names: Result<Vec<String>>| match names {
         Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Denied) => Ok(Vec::new()),
@@ -28,7 +28,7 @@ pub(super) async fn in_catalog(
     let mut loads = Vec::new();
     for namespace in listed(table.catalog().namespaces().await)? {
         for name in listed(table.catalog().tables(&namespace).await)? {
-            let (table, name) = (table.clone(), TableName::new(&namespace, name));
+            let (table, name, wanted) = (table.clone(), TableName::new(&namespace, name), wanted.clone());
             if name != *table.name() {
                 loads.push(async move { Ok(load(&table, name).await.map(|other| other.filter(wanted))) });
             }
@@ -58,7 +58,7 @@ async fn load(table: &Table, name: TableName) -> Result<Option<Table>, Unreadabl
     Err(Unreadable { name, metadata_file, cause })
 }
 
-/// Whether a table says that it holds files which it did not write. Importing leaves a name mapping in every engine.
+/// Whether a table says that it holds files which it did not write. Every engine's import leaves a name mapping.
 pub(super) fn borrows(table: &Table) -> bool {
     table.properties().get("schema.name-mapping.default").is_some() || check_gc_enabled(table).is_err()
 }
